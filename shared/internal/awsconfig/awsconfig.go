@@ -4,7 +4,6 @@ package awsconfig
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -41,20 +40,9 @@ func New(wrap func(http.RoundTripper) http.RoundTripper) Loader {
 		// The sources of credentials keep that client. Other calls end by their callers' deadlines.
 		client = cfg.HTTPClient.(*awshttp.BuildableClient).WithTimeout(0)
 		// Wrapped only now, since AWS_CA_BUNDLE can be applied to the SDK's own client alone.
-		cfg.HTTPClient = withPlainBodies(wrap(send(client.Do)))
+		cfg.HTTPClient = send(wrap(send(client.Do)).RoundTrip)
 		return cfg, nil
 	})
-}
-
-// withPlainBodies hides the WriteTo of the SDK's request bodies, which fails once the reply's headers are in.
-// Go's transport may call it that late, and then closes the connection under a reply that is still being read.
-func withPlainBodies(next http.RoundTripper) send {
-	return func(r *http.Request) (*http.Response, error) {
-		if r.Body != nil && r.Body != http.NoBody {
-			r.Body = struct{ io.ReadCloser }{r.Body}
-		}
-		return next.RoundTrip(r)
-	}
 }
 
 // send is both an SDK client and a transport.

@@ -59,6 +59,13 @@ func (c *ownCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) 
 	return credentials, &credentialsError{none, false}
 }
 
+// InvalidateCredentials lets the SDK drop credentials that AWS calls expired, before this machine's clock does.
+func (c *ownCredentials) InvalidateCredentials(rejected aws.Credentials) {
+	if cache, ok := c.CredentialsProvider.(*aws.CredentialsCache); ok {
+		cache.InvalidateCredentials(rejected)
+	}
+}
+
 // assume returns the credentials of a listed account's role. They are good in every region.
 func (cl *Cloud) assume(id string) aws.CredentialsProvider {
 	account, _ := cl.accounts().Find(id)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"sync"
 	"testing"
@@ -126,6 +127,32 @@ func TestCallsThatHangEndAndLeaveRoomForAHeartbeat(t *testing.T) {
 		}
 		wg.Wait()
 		awstest.Equal(t, "the time to the last error", time.Since(start), 30*time.Second)
+	})
+}
+
+// role hands out new credentials each time, which are good for an hour by this machine's clock.
+type role struct{ fetched int }
+
+func (*role) UsesRefreshLifecycle() bool { return true }
+
+func (r *role) Retrieve(context.Context) (aws.Credentials, error) {
+	r.fetched++
+	return aws.Credentials{
+		AccessKeyID: fmt.Sprint("key", r.fetched), SecretAccessKey: "lab", CanExpire: true, Expires: time.Now().Add(time.Hour),
+	}, nil
+}
+
+func TestCredentialsThatAWSCallsExpiredAreFetchedAgain(t *testing.T) {
+	awstest.Simulate(t, "an hour early", func(t *testing.T, s *awstest.Simulated) {
+		source := new(role)
+		s.Config.Credentials = aws.NewCredentialsCache(source)
+		s.Probe.Intercept(wire.All, 1, func(w http.ResponseWriter, _ *http.Request, _ wire.Call, _ http.Handler) {
+			http.Error(w, "<Response><Errors><Error><Code>ExpiredToken</Code></Error></Errors></Response>",
+				http.StatusBadRequest)
+		})
+		_, err := s.Cloud.Home().EC2().DescribeInstances(t.Context(), nil)
+		awstest.Equal(t, "the call's error", err, nil)
+		awstest.Equal(t, "the fetches", source.fetched, 2)
 	})
 }
 
