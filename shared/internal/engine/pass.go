@@ -177,8 +177,11 @@ func (p *pass) round(ctx context.Context) (again bool, err error) {
 	err = p.write(ctx, seen, plan)
 	if resource.IsPermanent(err) && seen.Status != resource.Absent && !p.kind.Step {
 		// The resource may have gone since it was read, and then the refusal is no verdict on the spec.
-		if now, readErr := p.observe(ctx); readErr == nil && now.Status == resource.Absent {
+		switch now, readErr := p.observe(ctx); {
+		case readErr == nil && now.Status == resource.Absent:
 			return true, nil
+		case readErr != nil && !resource.IsPermanent(readErr):
+			return false, readErr
 		}
 	}
 	return true, err

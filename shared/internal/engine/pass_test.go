@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"testing"
 	"time"
@@ -16,9 +17,10 @@ type thing struct {
 	*testing.T
 	engine *Engine
 	live   resource.Observation
-	// beforeRead runs once. So does refuse, in place of a write.
+	// beforeRead runs once. So does refuse, in place of a write. readErr fails one read.
 	beforeRead func()
 	refuse     func() error
+	readErr    error
 }
 
 func newThing(t *testing.T) *thing {
@@ -47,7 +49,9 @@ func (th *thing) observe(context.Context, resource.Memo) (resource.Observation, 
 		th.beforeRead = nil
 		before()
 	}
-	return th.live, nil
+	err := th.readErr
+	th.readErr = nil
+	return th.live, err
 }
 
 // paint makes one pass, and checks how that ends and which colour it leaves.
@@ -75,6 +79,11 @@ func TestARefusedChangeFailsOnlyIfTheResourceIsStillThere(t *testing.T) {
 	th.paint("blue", Settled, "blue")
 	th.refuse = func() error { return resource.Permanentf("no such colour") }
 	th.paint("octarine", Failed, "blue")
+	th.refuse = func() error {
+		th.readErr = errors.New("no answer")
+		return resource.Permanentf("not found")
+	}
+	th.paint("red", Waiting, "blue")
 	th.refuse = func() error {
 		th.live.Status, th.live.Fields = resource.Absent, nil
 		return resource.Permanentf("not found")
