@@ -220,6 +220,19 @@ func TestALaneNarrowsWhileItsServiceRunsOutOfTime(t *testing.T) {
 	})
 }
 
+func TestALaneThatIsNotFullOnlyHalves(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.queue("slow", 1, lane.Request{}, r.consul)
+		r.expect("slow", 1)
+		ctx, cancel := context.WithTimeout(r.Context(), ledger.PassTime)
+		defer cancel()
+		r.running[0].Visit(ctx, "service", func() { time.Sleep(ledger.PassTime + time.Second) })
+		r.leave(1)
+		r.queue("rule", 1000, lane.Request{}, r.consul)
+		r.expect("rule", 16)
+	})
+}
+
 func TestPassesThatWaitForAnotherServiceDoNotFillAQuickLane(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.queue("hook", 1000, lane.Request{Class: lane.Hook, Least: r.aws}, slices.Concat(r.consul, r.aws))
