@@ -17,10 +17,13 @@ demo: build ## the whole story on this machine, with no cloud account
 	go run ./infra/lab/cmd/demo -muster bin/muster
 
 test: ## every test
-	go test -timeout 45m ./...
+	go test -tags $(TAGS) -timeout 45m ./...
 
+# Linking the tests takes longer than running them, so their binaries are kept in bin/tests.
+# One go test cannot keep two of the same name, so the second package of each name goes to a second run.
 quick: ## the tests that need no server
-	go test -short ./...
+	go list ./... | awk -F/ '{ n = ++seen[$$NF]; run[n] = run[n] " " $$0 } \
+		END { for (n = 1; n in run; n++) print "-o bin/tests/" n "/" run[n] }' | xargs -L 1 go test -tags $(TAGS) -short
 
 reference: ## write docs/reference anew
 	go test -count=1 ./shared/muster -run TestReference -update
