@@ -31,9 +31,18 @@ func (s sample) String() string { return fmt.Sprintf("%.1f ms, %.1f MiB", s.ms()
 // side is one of the things that a ratio compares.
 type side func(context.Context) (sample, error)
 
-// takeTurns runs each side once to warm up and then so many times, and returns their medians. The order turns each
-// round, so that neither a slow moment nor a server that fills up favours a side.
-func takeTurns(ctx context.Context, rounds int, sides ...side) ([]sample, error) {
+// takeTurns returns the median of each side's samples.
+func takeTurns(ctx context.Context, rounds int, sides ...side) (medians []sample, _ error) {
+	samples, err := sampleInTurns(ctx, rounds, sides...)
+	for _, all := range samples {
+		medians = append(medians, median(all))
+	}
+	return medians, err
+}
+
+// sampleInTurns runs each side once to warm up and then so many times. The order turns each round, so that neither a
+// slow moment nor a server that fills up favours a side.
+func sampleInTurns(ctx context.Context, rounds int, sides ...side) ([][]sample, error) {
 	samples := make([][]sample, len(sides))
 	for round := range 1 + rounds {
 		for turn := range sides {
@@ -42,14 +51,22 @@ func takeTurns(ctx context.Context, rounds int, sides ...side) ([]sample, error)
 			if err != nil {
 				return nil, err
 			}
-			samples[i] = append(samples[i], s)
+			if round > 0 {
+				samples[i] = append(samples[i], s)
+			}
 		}
 	}
-	medians := make([]sample, len(sides))
-	for i, all := range samples {
-		medians[i] = median(all[1:])
+	return samples, nil
+}
+
+// medianRatio compares two sides' times round by round, since the machine's own speed drifts during a run.
+func medianRatio(over, under []sample) float64 {
+	ratios := make([]float64, len(over))
+	for round := range over {
+		ratios[round] = over[round].ms() / under[round].ms()
 	}
-	return medians, nil
+	slices.Sort(ratios)
+	return ratios[len(ratios)/2]
 }
 
 func median(all []sample) sample {

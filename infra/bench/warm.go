@@ -18,7 +18,7 @@ import (
 )
 
 // warmRounds takes most samples after SQLite has begun to reuse its log, as it has in any server but a new one.
-const warmRounds = 81
+const warmRounds = 201
 
 // warmJoin times a join in a process that has made one before. The ledger's time counts against muster.
 func (b *bench) warmJoin(ctx context.Context) error {
@@ -29,13 +29,13 @@ func (b *bench) warmJoin(ctx context.Context) error {
 			return err
 		}
 		return b.withWarmSides(ctx, s, nil, func(sides ...side) error {
-			got, err := takeTurns(ctx, warmRounds, sides...)
+			got, err := sampleInTurns(ctx, warmRounds, sides...)
 			if err != nil {
 				return err
 			}
-			figure("muster, with an SQLite ledger", "%.1f ms", got[0].ms())
-			figure(fmt.Sprintf("bare SDK code making the same %d calls", calls), "%.1f ms", got[1].ms())
-			b.atMost("muster's time over bare code's", got[0].ms()/got[1].ms(), 1.2, "x")
+			figure("muster, with an SQLite ledger", "%.1f ms", median(got[0]).ms())
+			figure(fmt.Sprintf("bare SDK code making the same %d calls", calls), "%.1f ms", median(got[1]).ms())
+			b.atMost("muster's time over bare code's", medianRatio(got[0], got[1]), 1.2, "x")
 			return nil
 		})
 	})
