@@ -12,13 +12,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/muster/muster/events"
 	"github.com/muster/muster/shared/internal/awsconfig"
 	"github.com/muster/muster/shared/internal/dispatch"
-	"github.com/muster/muster/shared/internal/headroom"
 	"github.com/muster/muster/shared/internal/ledger"
 	"github.com/muster/muster/shared/internal/ledger/scheme"
 	"github.com/muster/muster/shared/internal/providers/aws"
@@ -71,11 +69,8 @@ type Core struct {
 // the ledger and the clients are made on first use.
 func Open(opts Options) (*Core, error) { return open(opts, nil) }
 
-var endStartUp = sync.OnceFunc(func() { headroom.Reserve = nil })
-
 // open makes do with a part of a broken rules file if fileError is set, and then stores the file's problems there.
 func open(opts Options, fileError *error) (*Core, error) {
-	defer endStartUp()
 	dryRun, err := strconv.ParseBool(cmp.Or(os.Getenv("MUSTER_DRY_RUN"), "0"))
 	if err != nil {
 		return nil, fmt.Errorf("MUSTER_DRY_RUN is %q; want 1 or 0", os.Getenv("MUSTER_DRY_RUN"))

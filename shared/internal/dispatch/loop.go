@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/shared/internal/dispatch/lane"
+	"github.com/muster/muster/shared/internal/headroom"
 	"github.com/muster/muster/shared/internal/ledger"
 )
 
@@ -164,6 +165,7 @@ func (d *Dispatcher) excuseCallers(t *ticket) {
 
 // run makes the pass that an event was given room for, and decides what follows it.
 func (d *Dispatcher) run(t *ticket, room *lane.Pass) {
+	headroom.GrowStack()
 	runner := d.loop.beginPass(t)
 	if runner == nil {
 		room.Leave()

@@ -1,11 +1,20 @@
-// Package headroom keeps Go from collecting garbage while a program starts.
-//
-// The cloud SDKs build megabytes of tables before main runs. Each doubling of the heap sets off a collection, which finds
-// nothing to free and takes a quarter of the start's processor time. A call to debug.SetGCPercent would come too late:
-// only a package with no imports is initialised before the SDKs are.
+// Package headroom gives the heap and the stacks room ahead of need. Go starts both small, and has no setting for either.
 package headroom
 
-// Reserve counts as live heap, which puts the next collection that much further off. Nothing touches it, so it takes no
-// memory itself. It is set to nil once the program has started, or every later collection would come late too.
-// Its size lets a short run end with no collection, at the heap that a long run keeps anyway.
-var Reserve = make([]byte, 20<<20)
+// Reserve counts as live heap, which puts each garbage collection that much further off. Without it a short run spends
+// a sixth of its processor time collecting. Nothing touches it, so it takes no memory itself.
+var Reserve = make([]byte, 10<<20)
+
+// GrowStack is for the start of a goroutine that will call an SDK or the ledger. Those calls go deep, and Go copies
+// the stack each time that it doubles. At the start there is little to copy.
+//
+//go:noinline
+func GrowStack() {
+	var frame [24 << 10]byte
+	use(frame[:])
+}
+
+// use keeps the compiler from dropping the frame.
+//
+//go:noinline
+func use([]byte) {}

@@ -103,9 +103,20 @@ func (c *committer) commit(batch []*write) (err error) {
 	if err := c.db.setFlushing(flush); err != nil {
 		return err
 	}
+	if len(batch) == 1 {
+		return c.run(batch) // one statement is a transaction of its own
+	}
 	if _, err := c.db.exec(`BEGIN IMMEDIATE`); err != nil {
 		return err
 	}
+	if err := c.run(batch); err != nil {
+		return err
+	}
+	_, err = c.db.exec(`COMMIT`)
+	return err
+}
+
+func (c *committer) run(batch []*write) (err error) {
 	for _, w := range batch {
 		if w.err = w.ctx.Err(); w.err != nil {
 			continue
@@ -114,6 +125,5 @@ func (c *committer) commit(batch []*write) (err error) {
 			return err
 		}
 	}
-	_, err = c.db.exec(`COMMIT`)
-	return err
+	return nil
 }

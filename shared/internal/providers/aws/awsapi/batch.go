@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster/muster/shared/internal/headroom"
 	"github.com/muster/muster/shared/internal/resource"
 )
 
@@ -85,6 +86,7 @@ func (r *Ticket[I, O]) Await() (O, error) {
 }
 
 func (c *Batcher[K, I, O]) work(key K, first *Ticket[I, O]) {
+	headroom.GrowStack()
 	for ; first != nil; first = c.next(key) {
 		first.party.await()
 		c.awaitPolls(key)
