@@ -17,8 +17,8 @@ import (
 // operatedMembers is the fleet's size, of which hold_over lets half go unasked. An operator may drain the first.
 var operatedMembers = []string{"i-web0", "i-web1", "i-web2"}
 
-// operatedScenario is a steady fleet, often with its balancer attached, in which an operator drains, pauses, cancels and
-// approves, and edits the file by mistake.
+// operatedScenario is a steady fleet, often with its balancer attached, in which an operator drains, pauses, cancels,
+// replays and approves, and edits the file by mistake.
 type operatedScenario struct {
 	*fleetScenario
 	attached, byGroup bool
@@ -87,7 +87,7 @@ func (s *operatedScenario) start() {
 		s.aws.Launch(awssim.Instance{ID: id, PrivateIP: fmt.Sprint("10.0.0.", n+1), Group: "web"})
 	}
 	s.after(d.between(0, time.Second), s.forward)
-	for _, command := range []func(dice){s.drainOne, s.pauseAll, s.cancelOne} {
+	for _, command := range []func(dice){s.drainOne, s.pauseAll, s.cancelOne, s.replayOne} {
 		if d.chance(0.5) {
 			own := s.dice("command", fmt.Sprint(d.Uint64()))
 			s.commands++

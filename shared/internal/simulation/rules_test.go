@@ -96,6 +96,9 @@ rules:
 
 func (s *ruleScenario) start() {
 	s.target.open(s.run)
+	if d := s.dice("replay"); d.chance(0.25) {
+		s.after(d.between(stormTime/4, stormTime*3/4), func() { s.replayOne(d) })
+	}
 	for _, name := range append([]string{shortLived, foreign}, lasting...) {
 		d := s.dice("orders", name)
 		// A group has no label to tell its owner by, so an order for another's group is meant.

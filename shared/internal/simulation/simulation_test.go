@@ -162,7 +162,7 @@ func expected() []string {
 		"vm registered",
 		"cleanup of KubeVirt machines", "cleanup of Compute Engine instances", "cleanup of Compute Engine disks",
 		"cleanup: absent", "cleanup: stopped", "cleanup after a grace", "cleanup approved",
-		"work stopped by " + kubeNode, "work stopped by " + nomadNode,
+		"event replayed", "work stopped by " + kubeNode, "work stopped by " + nomadNode,
 	}
 	for _, form := range objectForms {
 		all = append(all, "kubevirt: "+form.name)

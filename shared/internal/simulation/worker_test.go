@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -206,6 +207,22 @@ func (r *run) operate(name string, command func(context.Context, *core.Worker) e
 		}
 		_ = pause(r.ctx, d.between(5*time.Second, 30*time.Second)) // the loop's condition tells
 	}
+}
+
+// replayOne runs a sender's finished event again. It keeps its place in time, so no invariant may notice.
+func (r *run) replayOne(d dice) {
+	finished := slices.DeleteFunc(rows[dispatch.Record](r, ledger.Done, "event"), func(row *ledger.Row[dispatch.Record]) bool {
+		return row.Value.Event.Source == events.SourceMuster
+	})
+	if len(finished) == 0 {
+		return
+	}
+	key := pick(d, finished...).Key
+	r.operate("replay", func(ctx context.Context, w *core.Worker) error {
+		_, err := w.Replay(ctx, key, false, dispatch.Follow{})
+		return err
+	})
+	r.count("event replayed")
 }
 
 type callerKey struct{}
