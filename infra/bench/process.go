@@ -12,12 +12,17 @@ import (
 //go:embed join.yml
 var playbook string
 
-const processRounds = 7
+const (
+	processRounds = 7
+	// quickRuns is how often a quick side runs in each round. One run sees only a moment of the machine's speed, where
+	// Ansible's seconds see its average.
+	quickRuns = 8
+)
 
 // wholeProcess times one join from the start of a process to its end.
 func (b *bench) wholeProcess(ctx context.Context) error {
 	heading("One join as a whole process, on moto and Consul")
-	return onStage(ctx, 3*(1+processRounds), func(s *stage) error {
+	return onStage(ctx, (2*quickRuns+1)*(1+processRounds), func(s *stage) error {
 		rules, err := b.write("muster.yaml", fleetRules)
 		if err != nil {
 			return err
@@ -27,13 +32,13 @@ func (b *bench) wholeProcess(ctx context.Context) error {
 			return err
 		}
 		withEvent := func(command func(file string) []string) side {
-			return s.viaHook(func(ctx context.Context, event []byte) (sample, error) {
+			return meanOf(quickRuns, s.viaHook(func(ctx context.Context, event []byte) (sample, error) {
 				file, err := b.write("event.json", string(event))
 				if err != nil {
 					return sample{}, err
 				}
 				return b.succeed(ctx, s.env(), command(file)...)
-			})
+			}))
 		}
 		got, err := takeTurns(ctx, processRounds,
 			withEvent(func(file string) []string {

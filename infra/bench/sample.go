@@ -59,6 +59,22 @@ func sampleInTurns(ctx context.Context, rounds int, sides ...side) ([][]sample, 
 	return samples, nil
 }
 
+// meanOf returns a side that runs so many times for one sample, which has the mean times and the highest peak.
+func meanOf(runs int, one side) side {
+	return func(ctx context.Context) (mean sample, _ error) {
+		for range runs {
+			s, err := one(ctx)
+			if err != nil {
+				return mean, err
+			}
+			mean.took += s.took / time.Duration(runs)
+			mean.cpu += s.cpu / time.Duration(runs)
+			mean.bytes = max(mean.bytes, s.bytes)
+		}
+		return mean, nil
+	}
+}
+
 // medianRatio compares two sides' times round by round, since the machine's own speed drifts during a run.
 func medianRatio(over, under []sample) float64 {
 	ratios := make([]float64, len(over))
