@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -130,6 +131,10 @@ func (c *call) signForAWS(ctx context.Context, request *http.Request, body []byt
 	keys, err := cfg.Credentials.Retrieve(ctx)
 	if err != nil {
 		return fmt.Errorf("get AWS credentials: %w", err)
+	}
+	// The SDK hands out the old ones when it cannot renew them, and the endpoint's 403 would fail the step for good.
+	if keys.Expired() {
+		return errors.New("the AWS credentials have expired, and their source has given no new ones yet")
 	}
 	c.secrets = append(c.secrets, keys.SessionToken)
 	service, digest := c.spec.Auth.AWS, fmt.Sprintf("%x", sha256.Sum256(body))

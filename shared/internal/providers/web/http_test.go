@@ -2,6 +2,7 @@ package web
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -32,6 +33,7 @@ type world struct {
 	probe   *wire.Probe
 	network *wire.Network
 	log     bytes.Buffer
+	aws     aws.Config
 	// answer is the server's behaviour on its nth request, from 1.
 	answer func(w http.ResponseWriter, r *http.Request, n int)
 
@@ -54,7 +56,8 @@ func inWorld(t *testing.T, name string, test func(*testing.T, *world)) {
 			w.probe = wire.NewProbe(w, func(*http.Request) wire.Call { return wire.Call{Write: true} },
 				func(w http.ResponseWriter, _ *http.Request, _ wire.Failure) { w.WriteHeader(http.StatusForbidden) })
 			w.network.Handle("ops.test", w.probe)
-			load := func() (aws.Config, error) { return awsseed.Config(""), nil }
+			w.aws = awsseed.Config("")
+			load := func() (aws.Config, error) { return w.aws, nil }
 			w.Harness = &kindtest.Harness{
 				T: t, Transport: w.network.Wrap, Log: slog.New(slog.NewTextHandler(&w.log, nil)),
 				Providers: func(env resource.Env) []resource.Provider { return []resource.Provider{New(env, load)} },
@@ -316,6 +319,16 @@ func TestSignatures(t *testing.T) {
 				t.Errorf("%s: want the scope %s in %s", host, scope, got)
 			}
 		}
+	})
+	inWorld(t, "expired AWS credentials are waited out", func(t *testing.T, w *world) {
+		renewed := time.Now().Add(10 * time.Second)
+		w.aws.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: "lab", SecretAccessKey: "lab", CanExpire: time.Now().Before(renewed)}, nil
+		})
+		w.network.Handle("iam.amazonaws.com", w)
+		kindtest.Is(t, w.apply(`- http: {url: "https://iam.amazonaws.com/", auth: {aws: iam}}`, ""), dispatch.Done)
+		equal(t, "calls", len(w.seen), 1)
+		equal(t, "sent too soon", w.seen[0].at.Before(renewed), false)
 	})
 	inWorld(t, "a secret URL does not lead cloud credentials elsewhere", func(t *testing.T, w *world) {
 		kindtest.Is(t, w.apply(`- http: {url: env:HOOK, auth: {aws: s3}}`, ""), dispatch.Failed, "AWS's own hosts")

@@ -22,8 +22,9 @@ var (
 	}
 	// passingCodes are refusals that end by themselves.
 	passingCodes = []string{
-		"ConcurrentTagAccess", "DependencyViolation", "ExpiredToken", "IncorrectInstanceState", "IncorrectState",
-		"InstanceRefreshInProgress", "RequestExpired", "ResourceContention", "ResourceInUse", "ScalingActivityInProgress",
+		"ConcurrentTagAccess", "DependencyViolation", "ExpiredToken", "ExpiredTokenException", "IncorrectInstanceState",
+		"IncorrectState", "InstanceRefreshInProgress", "RequestExpired", "ResourceContention", "ResourceInUse",
+		"ScalingActivityInProgress",
 	}
 )
 

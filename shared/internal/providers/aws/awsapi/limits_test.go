@@ -142,18 +142,29 @@ func (r *role) Retrieve(context.Context) (aws.Credentials, error) {
 	}, nil
 }
 
-func TestCredentialsThatAWSCallsExpiredAreFetchedAgain(t *testing.T) {
+func refuseWith(s *awstest.Simulated, code string, times int) {
+	s.Probe.Intercept(wire.All, times, func(w http.ResponseWriter, _ *http.Request, _ wire.Call, _ http.Handler) {
+		http.Error(w, "<Response><Errors><Error><Code>"+code+"</Code></Error></Errors></Response>", http.StatusBadRequest)
+	})
+}
+
+func TestExpiredCredentialsAreFetchedAgainAndFailNothing(t *testing.T) {
 	awstest.Simulate(t, "an hour early", func(t *testing.T, s *awstest.Simulated) {
 		source := new(role)
 		s.Config.Credentials = aws.NewCredentialsCache(source)
-		s.Probe.Intercept(wire.All, 1, func(w http.ResponseWriter, _ *http.Request, _ wire.Call, _ http.Handler) {
-			http.Error(w, "<Response><Errors><Error><Code>ExpiredToken</Code></Error></Errors></Response>",
-				http.StatusBadRequest)
-		})
+		refuseWith(s, "ExpiredToken", 1)
 		_, err := s.Cloud.Home().EC2().DescribeInstances(t.Context(), nil)
 		awstest.Equal(t, "the call's error", err, nil)
 		awstest.Equal(t, "the fetches", source.fetched, 2)
 	})
+	// The SDK goes on sending old credentials while it cannot renew them. Each protocol has its own word for that.
+	for _, code := range []string{"ExpiredToken", "ExpiredTokenException", "RequestExpired"} {
+		awstest.Simulate(t, code+" passes", func(t *testing.T, s *awstest.Simulated) {
+			refuseWith(s, code, wire.Always)
+			_, err := s.Cloud.Home().EC2().DescribeInstances(t.Context(), nil)
+			awstest.WantTransient(t, awsapi.Classify(err), code)
+		})
+	}
 }
 
 func TestFailuresToFetchCredentialsAreSorted(t *testing.T) {
