@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/muster/muster/shared/internal/contain"
 	"github.com/muster/muster/shared/internal/resource"
 )
 
@@ -125,9 +126,11 @@ func (m member) evictAll(ctx context.Context, all []pod) (blocked string, err er
 	var group errgroup.Group
 	group.SetLimit(evictionsAtOnce)
 	for i, p := range all {
-		group.Go(func() (err error) {
-			refusals[i], err = m.evict(ctx, p)
-			return err
+		group.Go(func() error {
+			return contain.Run(func() (err error) {
+				refusals[i], err = m.evict(ctx, p)
+				return err
+			})
 		})
 	}
 	err = group.Wait()

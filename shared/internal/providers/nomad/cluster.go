@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster/muster/shared/internal/contain"
 	"github.com/muster/muster/shared/internal/providers/rounds"
 	"github.com/muster/muster/shared/internal/resource"
 )
@@ -190,9 +191,11 @@ func (c *cluster) instancesOf(ctx context.Context, stubs []*api.NodeListStub) ([
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(readsAtOnce)
 	for i, stub := range stubs {
-		group.Go(func() (err error) {
-			ids[i], err = c.instanceOf(ctx, stub)
-			return err
+		group.Go(func() error {
+			return contain.Run(func() (err error) {
+				ids[i], err = c.instanceOf(ctx, stub)
+				return err
+			})
 		})
 	}
 	err := group.Wait()
