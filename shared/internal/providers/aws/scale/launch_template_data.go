@@ -123,10 +123,10 @@ func (c launchContent) setNetwork(d *ec2types.RequestLaunchTemplateData) {
 }
 
 func (c launchContent) setVolumes(d *ec2types.RequestLaunchTemplateData) {
-	keys := map[string]*string{}
+	before := map[string]ec2types.LaunchTemplateEbsBlockDeviceRequest{}
 	for _, device := range d.BlockDeviceMappings {
 		if device.Ebs != nil {
-			keys[aws.ToString(device.DeviceName)] = device.Ebs.KmsKeyId
+			before[aws.ToString(device.DeviceName)] = *device.Ebs
 		}
 	}
 	d.BlockDeviceMappings = nil
@@ -136,11 +136,10 @@ func (c launchContent) setVolumes(d *ec2types.RequestLaunchTemplateData) {
 		}
 		switch {
 		case v.isEBS():
-			device.Ebs = &ec2types.LaunchTemplateEbsBlockDeviceRequest{
-				VolumeSize: v.Size, VolumeType: ec2types.VolumeType(v.Type),
-				SnapshotId: awskind.UnlessEmpty(v.Snapshot), KmsKeyId: keys[v.Device],
-				Iops: v.IOPS, Throughput: v.Throughput, Encrypted: v.Encrypted, DeleteOnTermination: v.DeleteOnTermination,
-			}
+			e := before[v.Device]
+			e.VolumeSize, e.VolumeType, e.SnapshotId = v.Size, ec2types.VolumeType(v.Type), awskind.UnlessEmpty(v.Snapshot)
+			e.Iops, e.Throughput, e.Encrypted, e.DeleteOnTermination = v.IOPS, v.Throughput, v.Encrypted, v.DeleteOnTermination
+			device.Ebs = &e
 		case v.Ephemeral == "":
 			device.NoDevice = new("")
 		}

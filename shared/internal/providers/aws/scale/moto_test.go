@@ -203,7 +203,7 @@ var onMoto = scenarios{
 						{
 							DeviceName: new("/dev/sda"),
 							Ebs: &ec2types.LaunchTemplateEbsBlockDeviceRequest{
-								Encrypted: new(true), KmsKeyId: new("key"),
+								Encrypted: new(true), KmsKeyId: new("key"), VolumeInitializationRate: new(int32(100)),
 							},
 						},
 					},
@@ -214,6 +214,7 @@ var onMoto = scenarios{
 			*d.ImageId, string(d.InstanceType), string(d.Placement.Tenancy), *d.BlockDeviceMappings[0].Ebs.KmsKeyId,
 		},
 			[]string{awsseed.Image, "t3.micro", "dedicated", "key"})
+		equal(t, "initialization rate", d.BlockDeviceMappings[0].Ebs.VolumeInitializationRate, new(int32(100)))
 
 		withVolume := func(volume string, want ...string) {
 			t.Helper()
