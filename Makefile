@@ -22,7 +22,7 @@ test: ## every test
 # Linking the tests takes longer than running them, so their binaries are kept in bin/tests.
 # One go test cannot keep two of the same name, so the second package of each name goes to a second run.
 quick: ## the tests that need no server
-	go list ./... | awk -F/ '{ n = ++seen[$$NF]; run[n] = run[n] " " $$0 } \
+	packages=$$(go list ./...) && echo "$$packages" | awk -F/ '{ n = ++seen[$$NF]; run[n] = run[n] " " $$0 } \
 		END { for (n = 1; n in run; n++) print "-o bin/tests/" n "/" run[n] }' | xargs -L 1 go test -tags $(TAGS) -short
 
 reference: ## write docs/reference anew
