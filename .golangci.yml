@@ -97,6 +97,7 @@ linters:
           allow:
             - github.com/muster/muster/shared/internal/awsconfig$
             - github.com/muster/muster/shared/internal/contain$
+            - github.com/muster/muster/shared/internal/headroom$
             - github.com/muster/muster/shared/internal/providers/
             - github.com/muster/muster/shared/internal/kubeclient$
             - github.com/muster/muster/shared/internal/lazy$

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster/muster/shared/internal/headroom"
 	"github.com/muster/muster/shared/internal/ledger"
 	"github.com/muster/muster/shared/internal/resource"
 )
@@ -206,10 +205,7 @@ func (e *Engine) Apply(ctx context.Context, caller Caller, requests []Request) [
 		if len(requests) == 1 {
 			_ = apply() // a goroutine would cost more than it could save
 		} else {
-			group.Go(func() error {
-				headroom.GrowStack()
-				return apply()
-			})
+			group.Go(apply)
 		}
 	}
 	_ = group.Wait() // errors are in the entries
