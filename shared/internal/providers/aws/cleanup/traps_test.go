@@ -57,8 +57,8 @@ var traps = scenarios{
 			a.rewrite("ec2:DescribeInstances", tag,
 				tag+"<instanceLifecycle>spot</instanceLifecycle><spotInstanceRequestId>sir-1</spotInstanceRequestId>")
 			answer := func(w http.ResponseWriter, _ *http.Request, _ wire.Call, _ http.Handler) {
-				fmt.Fprintf(w, "<Response><spotInstanceRequestSet><item><type>%s</type><state>active</state></item>"+
-					"</spotInstanceRequestSet></Response>", sort)
+				fmt.Fprintf(w, "<DescribeSpotInstanceRequestsResponse><spotInstanceRequestSet><item><type>%s</type>"+
+					"<state>active</state></item></spotInstanceRequestSet></DescribeSpotInstanceRequestsResponse>", sort)
 			}
 			a.probe.Intercept(wire.Op("ec2:DescribeSpotInstanceRequests"), wire.Always, answer)
 			return id
