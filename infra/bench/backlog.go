@@ -111,6 +111,8 @@ func (b *bench) passesSilence(s *served) error {
 }
 
 func (b *bench) drains(s *served) error {
+	// A new server begins with a resync. If that met the launch, its own event would follow the instance too.
+	time.Sleep(time.Second)
 	id, launch := s.account.Launch(awssim.Instance{Group: "api"})
 	if err := s.finish(1, 1, func() []byte { return launch }); err != nil {
 		return err
