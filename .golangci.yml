@@ -38,6 +38,10 @@ linters:
           deny:
             - {pkg: github.com/muster/muster/functions, desc: the core knows no runtime}
             - {pkg: github.com/muster/muster/infra, desc: only tests use the lab}
+        panics:
+          files: ["**/shared/internal/providers/**", "**/shared/internal/fleet/*.go", "!$test"]
+          deny:
+            - {pkg: golang.org/x/sync/errgroup, desc: "a panic in it would end the process, so use contain.Group"}
         dispatch:
           files:
             - "**/shared/internal/dispatch/**"

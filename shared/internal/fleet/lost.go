@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/muster/muster/shared/internal/contain"
 	"github.com/muster/muster/shared/internal/engine"
 	"github.com/muster/muster/shared/internal/ledger"
@@ -92,15 +90,12 @@ func listStamps(ctx context.Context, fleets []*rules.Fleet, survey *resource.Sur
 // withoutRecord leaves out what the engine knows: a rule's resources, and joins that began after the members were read.
 func (f *Fleets) withoutRecord(ctx context.Context, stamps []resource.Stamp) (unknown []resource.Stamp, _ error) {
 	lacking := make([]bool, len(stamps))
-	var group errgroup.Group
-	group.SetLimit(surveyors)
+	group := contain.NewGroup(surveyors)
 	for i, stamp := range stamps {
 		group.Go(func() error {
-			return contain.Run(func() error {
-				row, err := f.engine.Records.Get(ctx, engine.Key(stamp.Ref))
-				lacking[i] = err == nil && !row.Stored()
-				return err
-			})
+			row, err := f.engine.Records.Get(ctx, engine.Key(stamp.Ref))
+			lacking[i] = err == nil && !row.Stored()
+			return err
 		})
 	}
 	err := group.Wait()

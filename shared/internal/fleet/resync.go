@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/muster/muster/shared/internal/contain"
 	"github.com/muster/muster/shared/internal/engine"
 	"github.com/muster/muster/shared/internal/ledger"
@@ -283,8 +281,7 @@ func (r *Resync) amend(ctx context.Context, row *ledger.Row[Record], edit func()
 
 // sideBySide does the work for many members at once. An error or a panic fails the work for that member alone.
 func sideBySide[T any](items []T, problem func(error), do func(T) error) {
-	var group errgroup.Group
-	group.SetLimit(surveyors)
+	group := contain.NewGroup(surveyors)
 	for _, item := range items {
 		group.Go(func() error {
 			if err := contain.Run(func() error { return do(item) }); err != nil {

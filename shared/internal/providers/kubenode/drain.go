@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -123,14 +122,11 @@ func andMore(n int) string {
 // evictAll asks once for each pod, so a pod that is blocked holds up no other. It returns what blocks them, or "".
 func (m member) evictAll(ctx context.Context, all []pod) (blocked string, err error) {
 	refusals := make([]string, len(all))
-	var group errgroup.Group
-	group.SetLimit(evictionsAtOnce)
+	group := contain.NewGroup(evictionsAtOnce)
 	for i, p := range all {
-		group.Go(func() error {
-			return contain.Run(func() (err error) {
-				refusals[i], err = m.evict(ctx, p)
-				return err
-			})
+		group.Go(func() (err error) {
+			refusals[i], err = m.evict(ctx, p)
+			return err
 		})
 	}
 	err = group.Wait()

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/shared/internal/contain"
 	"github.com/muster/muster/shared/internal/providers/rounds"
@@ -188,14 +187,11 @@ func (c *cluster) find(ctx context.Context, at locator, req resource.Request) (*
 
 func (c *cluster) instancesOf(ctx context.Context, stubs []*api.NodeListStub) ([]string, error) {
 	ids := make([]string, len(stubs))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(readsAtOnce)
+	group, ctx := contain.NewGroupWithContext(ctx, readsAtOnce)
 	for i, stub := range stubs {
-		group.Go(func() error {
-			return contain.Run(func() (err error) {
-				ids[i], err = c.instanceOf(ctx, stub)
-				return err
-			})
+		group.Go(func() (err error) {
+			ids[i], err = c.instanceOf(ctx, stub)
+			return err
 		})
 	}
 	err := group.Wait()

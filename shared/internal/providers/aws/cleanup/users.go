@@ -11,7 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/shared/internal/contain"
 	"github.com/muster/muster/shared/internal/providers/aws/awsapi"
@@ -111,13 +110,10 @@ func (u *users) readTemplates(ctx context.Context, found uses) error {
 		return err
 	}
 	each := make([]uses, len(templates))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
+	group, ctx := contain.NewGroupWithContext(ctx, 8)
 	for i, template := range templates {
 		each[i] = uses{}
-		group.Go(func() error {
-			return contain.Run(func() error { return u.readVersions(ctx, template, each[i]) })
-		})
+		group.Go(func() error { return u.readVersions(ctx, template, each[i]) })
 	}
 	err = group.Wait()
 	for _, some := range each {
