@@ -26,10 +26,10 @@ quick: ## the tests that need no server
 		END { for (n = 1; n in run; n++) print "-o bin/tests/" n "/" run[n] }' | xargs -L 1 go test -tags $(TAGS) -short
 
 reference: ## write docs/reference anew
-	go test -count=1 ./shared/muster -run TestReference -update
+	go test -tags $(TAGS) -count=1 ./shared/muster -run TestReference -update
 
 baselines: ## add what is new to the baselines of the API, the schema, the commands and the stored ledgers
-	go test -count=1 ./infra/compat ./cmd/muster -run 'API|Schema|TestAStoredLedger|Stay' -extend
+	go test -tags $(TAGS) -count=1 ./infra/compat ./cmd/muster -run 'API|Schema|TestAStoredLedger|Stay' -extend
 
 FUZZTIME ?= 1m
 fuzz: ## the envelope decoders, the rules loader and the template processor, for FUZZTIME each
@@ -45,7 +45,7 @@ race: ## the core and the providers under the race detector, which needs a C com
 SEEDS ?= 100000
 FROM ?= 1
 soak: ## the fault simulation, over SEEDS seeds that start at FROM
-	go test -v -count 1 -timeout 0 -run TestSeeds ./shared/internal/simulation -seeds $(SEEDS) -from $(FROM)
+	go test -tags $(TAGS) -v -count 1 -timeout 0 -run TestSeeds ./shared/internal/simulation -seeds $(SEEDS) -from $(FROM)
 
 # The first release, whose start-up the benchmark compares with. It needs the git history.
 FIRST_RELEASE = 064ec5f

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -77,26 +78,21 @@ func meanOf(runs int, one side) side {
 
 // medianRatio compares two sides' times round by round, since the machine's own speed drifts during a run.
 func medianRatio(over, under []sample) float64 {
-	ratios := make([]float64, len(over))
-	for round := range over {
-		ratios[round] = over[round].ms() / under[round].ms()
-	}
-	slices.Sort(ratios)
-	return ratios[len(ratios)/2]
+	return middle(len(over), func(round int) float64 { return over[round].ms() / under[round].ms() })
 }
 
 func median(all []sample) sample {
 	return sample{
-		took:  middle(all, func(s sample) time.Duration { return s.took }),
-		cpu:   middle(all, func(s sample) time.Duration { return s.cpu }),
-		bytes: middle(all, func(s sample) int64 { return s.bytes }),
+		took:  middle(len(all), func(i int) time.Duration { return all[i].took }),
+		cpu:   middle(len(all), func(i int) time.Duration { return all[i].cpu }),
+		bytes: middle(len(all), func(i int) int64 { return all[i].bytes }),
 	}
 }
 
-func middle[T ~int64](all []sample, field func(sample) T) T {
-	values := make([]T, len(all))
-	for i, s := range all {
-		values[i] = field(s)
+func middle[T cmp.Ordered](count int, value func(int) T) T {
+	values := make([]T, count)
+	for i := range values {
+		values[i] = value(i)
 	}
 	slices.Sort(values)
 	return values[len(values)/2]
