@@ -54,7 +54,7 @@ func (s *Sim) Do(httpMethod, at, body string) error {
 // Get decodes the resource at a path, and reports whether it exists.
 func (s *Sim) Get(at string, into any) bool {
 	defer s.enter()()
-	o := s.resources[at]
+	o := s.resources[s.byName(at)]
 	if o == nil {
 		return false
 	}

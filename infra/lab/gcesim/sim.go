@@ -3,8 +3,7 @@
 //
 // It has the habits that trip clients up: operations take time and can end in an error, names come back as URLs,
 // defaults are filled in, a template's disks are reordered, fingerprints go stale and lists come in pages. Every
-// request
-// is judged by Google's discovery document, which [New] finds through the go command.
+// request is judged by Google's discovery document, which [New] finds through the go command.
 //
 // "The recordings" are those of the real service in GoogleCloudPlatform/k8s-config-connector at commit 1e63b16
 // (pkg/test/resourcefixture/testdata/basic/compute) and in cloud-custodian/cloud-custodian (tools/c7n_gcp/tests/data).
@@ -142,7 +141,22 @@ func (s *Sim) handle(req request) (object, *refusal) {
 	if first, ok := s.requests[req.query.Get("requestId")]; ok {
 		return first, nil
 	}
+	req.path = s.byName(req.path)
 	return handlers[req.method](s, req)
+}
+
+// byName spells a path that ends in a resource's id with its name. The discovery document's patterns allow either.
+func (s *Sim) byName(at string) string {
+	collection, id := path.Split(at)
+	if _, err := strconv.ParseUint(id, 10, 64); err != nil {
+		return at
+	}
+	for _, named := range s.within(collection + "*") {
+		if s.resources[named]["id"] == id {
+			return named
+		}
+	}
+	return at
 }
 
 // enter locks the simulator and catches up with the clock. It returns the unlock.

@@ -14,15 +14,16 @@ import (
 
 const (
 	instances = "projects/acme/zones/europe-west3-a/instances"
+	disks     = "projects/acme/zones/europe-west3-a/disks"
 	machine   = `"machineType": "zones/europe-west3-a/machineTypes/e2-small", "networkInterfaces": [{}],
 		"disks": [{"boot": true, "initializeParams": {"sourceImage": "projects/debian-cloud/global/images/family/debian-12"}}]`
 	withID = "?requestId=0b7f9c1e-5d52-4f0a-9a55-3c1d2e4f6a70"
 )
 
 type answer struct {
-	Name, Status, NextPageToken string
-	Items                       []struct{ Name string }
-	Error                       struct {
+	ID, Name, Status, NextPageToken string
+	Items                           []struct{ Name string }
+	Error                           struct {
 		Message string
 		Errors  []struct{ Code, Reason string }
 	}
@@ -85,6 +86,31 @@ func TestFailedOperationIsRememberedByItsRequestID(t *testing.T) {
 			t.Errorf("the failed insert left the disks %v or an instance", left)
 		}
 	})
+}
+
+func TestAnIDNamesOneDiskAndNoLaterOneOfItsName(t *testing.T) {
+	sim := newSim(t)
+	sim.Add(disks+"/data", nil)
+	first := call(t, sim, http.MethodGet, disks+"/data", "").ID
+	if got := call(t, sim, http.MethodGet, disks+"/"+first, ""); got.Name != "data" {
+		t.Fatalf("by its id: %+v", got)
+	}
+	sim.Add(disks+"/data", nil)
+	if got := call(t, sim, http.MethodDelete, disks+"/"+first, ""); !strings.Contains(got.Error.Message, "not found") {
+		t.Errorf("by the id of the one before: %+v", got)
+	}
+}
+
+func TestADiskThatIsBeingDeletedCannotBeAttached(t *testing.T) {
+	sim := newSim(t)
+	sim.Add(disks+"/data", map[string]any{"status": "DELETING"})
+	if err := sim.Do(http.MethodPost, instances, `{"name": "web", `+machine+`}`); err != nil {
+		t.Fatal(err)
+	}
+	err := sim.Do(http.MethodPost, instances+"/web/attachDisk", `{"source": "`+disks+`/data"}`)
+	if err == nil || !strings.Contains(err.Error(), "not ready") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestListsAreFilteredAndPaged(t *testing.T) {

@@ -195,6 +195,10 @@ func (w *write) lookAgain(ctx context.Context, status resource.Status, memo reso
 	if err != nil {
 		return nil, err
 	}
+	owned, err := w.owned(ctx, pl.Search, w.Ref)
+	if err != nil {
+		return nil, err
+	}
 	found, err := pl.Read(ctx, w.Ref, nil)
 	if err != nil {
 		return nil, err
@@ -204,15 +208,16 @@ func (w *write) lookAgain(ctx context.Context, status resource.Status, memo reso
 		w.spareIf(status != resource.Leaving, "it has gone")
 		return nil, nil
 	}
-	matches, skip, err := w.rejudge(ctx, pl.matcher, pl.Search, found, w.dated)
+	matches, skip := pl.matcher.rejudge(found, w.dated, w.now())
 	group, groupErr := pl.group(found, w.now())
 	w.spareIf(!matches || groupErr != nil || group != w.Group, "it no longer matches")
 	w.spareIf(skip != "", skip)
+	w.spareIf(owned, ownedByRule)
 	w.spareIf(!marked, "its mark has been lifted")
 	w.spareIf(!standing || pl.KeepNewest > 0 && !found.Unusable && !w.outranked(), "it may be among the newest by now")
 	w.spareIf(w.wished() == resource.WishRestored && memo[resource.StoppedKey] != found.Started,
 		"someone has started and stopped it since muster did")
-	return found, err
+	return found, nil
 }
 
 func (w *write) spareIf(condition bool, why string) {

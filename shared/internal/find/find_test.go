@@ -1,6 +1,7 @@
 package find_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -259,6 +260,27 @@ func TestAsGivesTheMatchesAndALookWritesNothing(t *testing.T) {
 			}
 		}
 		c.want("b2 report")
+	})
+}
+
+// slowStore takes a second to read a record.
+type slowStore struct{ ledger.Store }
+
+func (s slowStore) Get(ctx context.Context, bucket ledger.Bucket, key string) (ledger.Entry, error) {
+	time.Sleep(time.Second)
+	return s.Store.Get(ctx, bucket, key)
+}
+
+func TestASlowLedgerCannotAgeTheSecondLook(t *testing.T) {
+	onCloud(t, func(c *cloud) {
+		c.add("goes", day, "env=dev")
+		c.Store = slowStore{memory.New()}
+		called := map[string]time.Time{}
+		c.before = func(op, _ string) error { called[op] = time.Now(); return nil }
+		c.done(deleteDev, "1 matched")
+		if c.want(""); !called["delete"].Equal(called["look again"]) {
+			t.Errorf("the second look was %s old", called["delete"].Sub(called["look again"]))
+		}
 	})
 }
 

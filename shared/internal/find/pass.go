@@ -276,26 +276,32 @@ func (f *Finder) reread(
 	if found, err = in.Read(ctx, d.Ref, survey); found == nil || err != nil {
 		return nil, "", err
 	}
-	matches, skip, err := f.rejudge(ctx, m, in, found, d)
+	matches, skip := m.rejudge(found, d, f.now())
 	if !matches {
-		return nil, "", err
+		return nil, "", nil
+	}
+	if skip != "" {
+		return found, skip, nil
+	}
+	owned, err := f.owned(ctx, in, d.Ref)
+	if owned {
+		skip = ownedByRule
 	}
 	return found, skip, err
 }
 
-func (f *Finder) rejudge(
-	ctx context.Context, m *matcher, in resource.Search, found *resource.Found, d dated,
-) (matches bool, skip string, _ error) {
-	matches, skip = m.judge(found, f.now())
-	if matches = matches && found.Created.Equal(d.Created); !matches || skip != "" {
-		return matches, skip, nil
-	}
-	// Some kinds have no place for a stamp, and then only the ledger knows.
-	row, err := f.record(ctx, in, d.Ref)
-	if err == nil && row.Value.Owned {
-		skip = "one of muster's rules owns it"
-	}
-	return true, skip, err
+// rejudge is judge for a resource that was listed before. Another one that has taken its name does not match.
+func (m *matcher) rejudge(found *resource.Found, listed dated, now time.Time) (matches bool, skip string) {
+	matches, skip = m.judge(found, now)
+	return matches && found.Created.Equal(listed.Created), skip
+}
+
+const ownedByRule = "one of muster's rules owns it"
+
+// owned asks the ledger whether a rule owns a resource, since some kinds have no place for a stamp.
+func (f *Finder) owned(ctx context.Context, in resource.Search, ref resource.Ref) (bool, error) {
+	row, err := f.record(ctx, in, ref)
+	return err == nil && row.Value.Owned, err
 }
 
 // record reads the engine's record of a resource, which may be stored under another of its ids.

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -83,9 +84,9 @@ type project struct {
 }
 
 type computeResource struct {
-	Status, LabelFingerprint string
-	Labels                   map[string]string
-	Users                    []string
+	ID, Status, LabelFingerprint string
+	Labels                       map[string]string
+	Users                        []string
 }
 
 func (p *project) openFor(r *run, collection string) {
@@ -151,9 +152,15 @@ func (e *looseInstances) change(name string, to standing) {
 func (*looseInstances) takes(request) bool { return true }
 
 // looseDisks are Compute Engine's. One is in use while it is attached.
-type looseDisks struct{ project }
+type looseDisks struct {
+	project
+	namesByID *sync.Map
+}
 
-func (e *looseDisks) open(r *run) { e.openFor(r, "disks") }
+func (e *looseDisks) open(r *run) {
+	e.openFor(r, "disks")
+	e.namesByID = &r.namesByID
+}
 
 func (*looseDisks) item(state string) (item, criteria string) {
 	return fmt.Sprintf("gce_disk: {project: acme, zone: %s, state: %s}", path.Base(zonePath), state), ", unused: true"
@@ -167,6 +174,8 @@ func (e *looseDisks) look(name string) standing {
 
 func (e *looseDisks) create(name string, as standing) {
 	must(e.compute.Do(http.MethodPost, e.collection, fmt.Sprintf(`{"name": %q}`, name)))
+	live, _ := e.read(name)
+	e.namesByID.Store(live.ID, name)
 	e.change(name, as)
 }
 
@@ -181,11 +190,11 @@ func (e *looseDisks) change(name string, to standing) {
 
 func (*looseDisks) takes(q request) bool { return strings.HasPrefix(q.op, http.MethodDelete) }
 
-// hasSnapshot reports whether this very disk has a finished snapshot, or has gone already.
-func (e *looseDisks) hasSnapshot(name string) bool {
+// hasSnapshot reports whether the very disk that a request would take has a finished snapshot, or has gone already.
+func (e *looseDisks) hasSnapshot(q request) bool {
 	const snapshots = "projects/acme/global/snapshots"
-	var disk struct{ ID string }
-	return !e.compute.Get(e.collection+"/"+name, &disk) ||
+	disk, is := e.read(path.Base(q.op))
+	return !is.exists ||
 		slices.ContainsFunc(e.compute.Names(snapshots), func(one string) bool {
 			var snapshot struct{ Status, SourceDiskID string }
 			return e.compute.Get(snapshots+"/"+one, &snapshot) && snapshot.Status == "READY" &&

@@ -236,7 +236,7 @@ func (s *findScenario) sending(q request) {
 	if s.capped && !s.approving {
 		s.violate(heldOverMax, "%s for %s", q.op, name)
 	}
-	if disks, ok := s.estate.(*looseDisks); ok && !disks.hasSnapshot(name) {
+	if disks, ok := s.estate.(*looseDisks); ok && !disks.hasSnapshot(q) {
 		s.violate(snapshotFirst, "%s", q.op)
 	}
 	switch since, doomed := s.doomedSince(name); {

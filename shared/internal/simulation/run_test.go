@@ -95,6 +95,8 @@ type report struct {
 	// names makes ledger keys readable.
 	names    map[string]string
 	subjects map[string][]string
+	// namesByID tells what a request is about that has only an id in its path.
+	namesByID sync.Map
 }
 
 type violation struct{ invariant, detail string }

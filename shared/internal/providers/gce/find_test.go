@@ -2,6 +2,7 @@ package gce_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"reflect"
 	"strings"
@@ -194,6 +195,50 @@ func TestDiskThatIsAttachedDuringItsSnapshotStays(t *testing.T) {
 		is(t, l.Ensure(looseDisks), "done")
 		equal(t, "deletions", l.sim.Count("disks.delete"), 0)
 	})
+}
+
+// storedKinds are the kinds that keep data, each with a collection of its own.
+var storedKinds = [][2]string{
+	{"gce_disk", zone + "/disks"}, {"gce_disk", region + "/disks"}, {"gce_snapshot", snapshots},
+}
+
+func TestWhatTakesTheNameWhileADeletionIsOnItsWayStays(t *testing.T) {
+	for _, c := range storedKinds {
+		inLab(t, func(t *testing.T, l *lab) {
+			data := c[1] + "/data"
+			l.add(data, "")
+			deletions := wire.Op("disks.delete", "regionDisks.delete", "snapshots.delete")
+			l.sim.Intercept(deletions, 1, func(w http.ResponseWriter, r *http.Request, _ wire.Call, next http.Handler) {
+				time.Sleep(10 * time.Second)
+				l.add(data, `"description": "new"`)
+				next.ServeHTTP(w, r)
+			})
+			is(t, l.Ensure(find(c[0], "project: acme, state: absent", "name: data, grace: 0s")), "done", "1 skipped")
+			equal(t, data, read[compute.Disk](l, data).Description, "new")
+		})
+	}
+}
+
+func TestWhatIsExemptedWhileTheTemplatesAreReadStays(t *testing.T) {
+	for _, c := range storedKinds {
+		inLab(t, func(t *testing.T, l *lab) {
+			data := c[1] + "/data"
+			l.add(data, "")
+			exempt := fmt.Sprintf(`{"labels": {"muster-keep": "yes"}, "labelFingerprint": %q}`,
+				read[compute.Disk](l, data).LabelFingerprint)
+			reads := 0
+			l.sim.Intercept(wire.Op("instanceTemplates.aggregatedList"), 2,
+				func(w http.ResponseWriter, r *http.Request, _ wire.Call, next http.Handler) {
+					if reads++; reads == 2 { // the first is the listing's, and this one the second look's
+						l.do(http.MethodPost, data+"/setLabels", exempt)
+					}
+					next.ServeHTTP(w, r)
+				})
+			result := l.Ensure(find(c[0], "project: acme, state: absent", "name: data, grace: 0s"))
+			says(t, done(t, result, "none"), "second look", "muster-keep")
+			equal(t, "writes", l.sim.Writes(), 0)
+		})
+	}
 }
 
 func TestFindKeepsTheNewestUsableSnapshotsAndOthersOwn(t *testing.T) {

@@ -84,12 +84,15 @@ func (c configurationCatalog) found(l astypes.LaunchConfiguration, uses uses) re
 }
 
 func (c configurationCatalog) read(ctx context.Context, name string, survey *resource.Survey) (*resource.Found, error) {
+	uses, err := usersOf(c.Clients).of(ctx, survey, byGroups)
+	if err != nil {
+		return nil, err
+	}
 	configuration, err := c.get(ctx, name)
 	if configuration == nil {
 		return nil, err
 	}
-	uses, err := usersOf(c.Clients).of(ctx, survey, byGroups)
-	return new(c.found(*configuration, uses)), err
+	return new(c.found(*configuration, uses)), nil
 }
 
 func (c configurationCatalog) desire(name string) resource.Desired {

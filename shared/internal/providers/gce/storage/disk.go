@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"google.golang.org/api/compute/v1"
@@ -92,12 +91,12 @@ func (d disks) list(
 	if err != nil {
 		return nil, "", fmt.Errorf("list the disks: %w", err)
 	}
+	uses, err := templateUses(ctx, d.Client, survey)
+	if err != nil {
+		return nil, "", err
+	}
 	for _, live := range all {
-		found, err := d.describe(ctx, live, survey)
-		if err != nil {
-			return nil, "", err
-		}
-		if found != nil && d.spec.Holds(locationOf(live)) {
+		if found := d.describe(live, uses); found != nil && d.spec.Holds(locationOf(live)) {
 			page = append(page, *found)
 		}
 	}
@@ -133,24 +132,27 @@ func (d disks) at(ref resource.Ref) diskCalls {
 }
 
 func (d disks) read(ctx context.Context, ref resource.Ref, survey *resource.Survey) (*resource.Found, error) {
+	uses, err := templateUses(ctx, d.Client, survey)
+	if err != nil {
+		return nil, err
+	}
 	live, err := d.at(ref).get(ctx)
 	if live == nil {
 		return nil, err
 	}
-	return d.describe(ctx, live, survey)
+	return d.describe(live, uses), nil
 }
 
 // describe returns nil for a disk that is being deleted.
-func (d disks) describe(ctx context.Context, live *compute.Disk, survey *resource.Survey) (*resource.Found, error) {
-	uses, err := templateUses(ctx, d.Client, survey)
-	if err != nil || live.Status == "DELETING" {
-		return nil, err
+func (d disks) describe(live *compute.Disk, uses map[string]string) *resource.Found {
+	if live.Status == "DELETING" {
+		return nil
 	}
 	where := locationOf(live)
 	locator := gceapi.Locator{Access: d.Access, Location: where, Name: live.Name}
 	found := &resource.Found{
 		Ref: resource.NewRef(diskKindName, link.Path(d.Project, where, "disks", live.Name), live.Name, locator),
-		ID:  strconv.FormatUint(live.Id, 10), Name: live.Name, Tags: live.Labels, State: live.Status,
+		ID:  idText(live.Id), Name: live.Name, Tags: live.Labels, State: live.Status,
 		Created: val.Time(live.CreationTimestamp), InUse: uses[live.Name], Unusable: live.Status != "READY",
 		Fields: resource.Fields{
 			"zone": where.Zone, "region": where.InRegion(), "size": live.SizeGb, "type": link.Name(live.Type),
@@ -169,7 +171,7 @@ func (d disks) describe(ctx context.Context, live *compute.Disk, survey *resourc
 	default:
 		found.Skip = gcekind.ManagedBy(live.Labels, live.Description)
 	}
-	return found, nil
+	return found
 }
 
 func lastUsed(live *compute.Disk) time.Time {
@@ -185,7 +187,7 @@ func (d disks) desire(ref resource.Ref) resource.Desired {
 		if live == nil {
 			return gone, err
 		}
-		remove := []resource.Step{disk.deletion()}
+		remove := []resource.Step{disk.deletion(live.Id)}
 		if d.spec.snapshots() {
 			name := snapshotName(live)
 			switch snapshot, err := gceapi.Found(d.Snapshots.Get(d.Project, name).Context(ctx).Do()); {
@@ -193,7 +195,7 @@ func (d disks) desire(ref resource.Ref) resource.Desired {
 				return resource.Observation{}, fmt.Errorf("read the snapshot %s: %w", name, err)
 			case snapshot == nil:
 				remove = slices.Insert(remove, 0, disk.snapshot(name))
-			case snapshot.Status == "FAILED" || snapshot.SourceDiskId != strconv.FormatUint(live.Id, 10):
+			case snapshot.Status == "FAILED" || snapshot.SourceDiskId != idText(live.Id):
 				return resource.Observation{}, resource.Permanentf(
 					"the snapshot %s does not hold this disk's data, so the disk stays; delete that snapshot", name)
 			case snapshot.Status != "READY":
@@ -231,11 +233,11 @@ func (c diskCalls) get(ctx context.Context) (*compute.Disk, error) {
 	return gceapi.Found(c.RegionDisks.Get(c.Project, c.Region, c.name).Context(ctx).Do())
 }
 
-func (c diskCalls) deletion() resource.Step {
+func (c diskCalls) deletion(id uint64) resource.Step {
 	if c.Zone != "" {
-		return gceapi.Deletion("delete", c.Disks.Delete(c.Project, c.Zone, c.name))
+		return gceapi.Deletion("delete", c.Disks.Delete(c.Project, c.Zone, idText(id)))
 	}
-	return gceapi.Deletion("delete", c.RegionDisks.Delete(c.Project, c.Region, c.name))
+	return gceapi.Deletion("delete", c.RegionDisks.Delete(c.Project, c.Region, idText(id)))
 }
 
 func (c diskCalls) snapshot(name string) resource.Step {

@@ -3,7 +3,6 @@ package storage
 import (
 	"context"
 	"fmt"
-	"strconv"
 
 	"google.golang.org/api/compute/v1"
 
@@ -71,12 +70,12 @@ func (s snapshots) list(
 	if err != nil {
 		return nil, "", fmt.Errorf("list the snapshots: %w", gceapi.ListError(err, cursor))
 	}
+	uses, err := templateUses(ctx, s.Client, survey)
+	if err != nil {
+		return nil, "", err
+	}
 	for _, live := range all.Items {
-		found, err := s.describe(ctx, live, survey)
-		if err != nil {
-			return nil, "", err
-		}
-		if found != nil {
+		if found := s.describe(live, uses); found != nil {
 			page = append(page, *found)
 		}
 	}
@@ -88,25 +87,26 @@ func (s snapshots) get(ctx context.Context, ref resource.Ref) (*compute.Snapshot
 }
 
 func (s snapshots) read(ctx context.Context, ref resource.Ref, survey *resource.Survey) (*resource.Found, error) {
+	uses, err := templateUses(ctx, s.Client, survey)
+	if err != nil {
+		return nil, err
+	}
 	live, err := s.get(ctx, ref)
 	if live == nil {
 		return nil, err
 	}
-	return s.describe(ctx, live, survey)
+	return s.describe(live, uses), nil
 }
 
 // describe returns nil for a snapshot that is being deleted.
-func (s snapshots) describe(
-	ctx context.Context, live *compute.Snapshot, survey *resource.Survey,
-) (*resource.Found, error) {
-	uses, err := templateUses(ctx, s.Client, survey)
-	if err != nil || live.Status == "DELETING" {
-		return nil, err
+func (s snapshots) describe(live *compute.Snapshot, uses map[string]string) *resource.Found {
+	if live.Status == "DELETING" {
+		return nil
 	}
 	path := link.Path(s.Project, link.Location{}, "snapshots", live.Name)
 	found := &resource.Found{
 		Ref: resource.NewRef(snapshotKindName, path, live.Name, gceapi.Locator{Access: s.Access, Name: live.Name}),
-		ID:  strconv.FormatUint(live.Id, 10), Name: live.Name, Tags: live.Labels, State: live.Status,
+		ID:  idText(live.Id), Name: live.Name, Tags: live.Labels, State: live.Status,
 		Created: val.Time(live.CreationTimestamp), InUse: uses[path], Unusable: live.Status != "READY",
 		Fields: resource.Fields{"source_disk": link.Relative(live.SourceDisk), "size": live.DiskSizeGb},
 	}
@@ -119,7 +119,7 @@ func (s snapshots) describe(
 	default:
 		found.Skip = gcekind.ManagedBy(live.Labels, live.Description)
 	}
-	return found, nil
+	return found
 }
 
 func (s snapshots) desire(ref resource.Ref) resource.Desired {
@@ -128,7 +128,7 @@ func (s snapshots) desire(ref resource.Ref) resource.Desired {
 		if live == nil {
 			return gone, err
 		}
-		remove := []resource.Step{gceapi.Deletion("delete", s.Snapshots.Delete(s.Project, live.Name))}
+		remove := []resource.Step{gceapi.Deletion("delete", s.Snapshots.Delete(s.Project, idText(live.Id)))}
 		return reading(live.Status, live.Labels, remove, func(labels map[string]string) resource.Step {
 			request := &compute.GlobalSetLabelsRequest{Labels: labels, LabelFingerprint: live.LabelFingerprint}
 			return gceapi.StepOf("set the labels", func(ctx context.Context, _ string) (*compute.Operation, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"google.golang.org/api/compute/v1"
 
@@ -76,15 +77,18 @@ func reading(
 	return seen, err
 }
 
+// idText spells an id for a call's path, where Google takes it in place of a name. A deletion goes by the id, since a
+// new disk or snapshot can take the name within seconds.
+func idText(id uint64) string { return strconv.FormatUint(id, 10) }
+
 // gone is the observation of one that does not exist. Nothing creates it.
 var gone = resource.Observation{
 	Status: resource.Absent, Plan: func(resource.Change) ([]resource.Step, error) { return nil, nil },
 }
 
 // templateUses tells which instance template refers to a disk or a snapshot. Google lets either be deleted all the
-// same,
-// and the template's group then cannot create instances. A snapshot is known by its path. A disk is known by its name
-// alone, since a template names no zone.
+// same, and the template's group then cannot create instances. A snapshot is known by its path. A disk is known by its
+// name alone, since a template names no zone.
 func templateUses(ctx context.Context, in gceapi.Client, survey *resource.Survey) (map[string]string, error) {
 	return resource.Once(survey, "gce template uses "+in.Project, func() (map[string]string, error) {
 		uses := map[string]string{}
