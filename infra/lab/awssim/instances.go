@@ -31,6 +31,7 @@ type instance struct {
 	lifecycle history // Auto Scaling's; "" outside a group
 	started   time.Time
 	vanished  bool
+	protected bool // from stops, and so from termination too
 	actions   []*action
 	proceed   func(abandoned bool) // what follows the open actions
 	// newRootVolume is set while its root volume is being replaced.
@@ -40,6 +41,7 @@ type instance struct {
 const (
 	pending      = "pending"
 	running      = "running"
+	stopping     = "stopping"
 	stopped      = "stopped"
 	shuttingDown = "shutting-down"
 	terminated   = "terminated"
@@ -142,6 +144,12 @@ func (s *Sim) SetLifecycle(id, state string) {
 func (s *Sim) SetTags(id string, tags map[string]string) {
 	defer s.enter()()
 	s.instance(id).Tags = maps.Clone(tags)
+}
+
+// SetProtected sets an instance's attribute disableApiStop.
+func (s *Sim) SetProtected(id string, protected bool) {
+	defer s.enter()()
+	s.instance(id).protected = protected
 }
 
 // SetDisrupted starts or ends a disruption of a zone. Meanwhile DescribeInstances fails, unless it is given ids and

@@ -26,7 +26,12 @@ type operation func(*Sim, query) (string, *refusal)
 
 var operations = map[string]map[string]operation{
 	stsVersion: {"GetCallerIdentity": (*Sim).getCallerIdentity},
-	ec2Version: {"DescribeInstances": (*Sim).describeInstances},
+	ec2Version: {
+		"DescribeInstances":         (*Sim).describeInstances,
+		"DescribeInstanceAttribute": onInstance("InstanceId", (*Sim).describeProtection),
+		"StopInstances":             onInstance("InstanceId.1", (*Sim).callStop),
+		"TerminateInstances":        onInstance("InstanceId.1", (*Sim).callTerminate),
+	},
 	autoscalingVersion: {
 		"DescribeAutoScalingGroups":      (*Sim).describeGroups,
 		"DescribeAutoScalingInstances":   (*Sim).describeGroupInstances,

@@ -46,6 +46,24 @@ func TestHeartbeatsExtendAHookOnlyAHundredTimesOver(t *testing.T) {
 	})
 }
 
+func TestStopProtectionBarsAStopAndATermination(t *testing.T) {
+	for action, end := range map[string]string{"StopInstances": "stopped", "TerminateInstances": "terminated"} {
+		synctest.Test(t, func(t *testing.T) {
+			sim := awssim.New()
+			id, _ := sim.Launch(awssim.Instance{})
+			for _, protected := range []bool{true, false} {
+				sim.SetProtected(id, protected)
+				reply := post(sim, "Version=2016-11-15&Action="+action+"&InstanceId.1="+id)
+				time.Sleep(time.Minute)
+				state, _ := sim.State(id)
+				if strings.Contains(reply, "OperationNotPermitted") != protected || (state == end) == protected {
+					t.Errorf("%s with protection %t left it %s: %s", action, protected, state, reply)
+				}
+			}
+		})
+	}
+}
+
 func TestInstanceWaitsForAllItsHooks(t *testing.T) {
 	sim := awssim.New()
 	sim.AddGroup(awssim.Group{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -91,7 +92,7 @@ func forFind(seed uint64) bool { return seed%10 == 6 }
 func newFindScenario(r *run) *findScenario {
 	d := r.dice("cleanup")
 	s := &findScenario{run: r, state: "absent", capped: d.chance(0.15), spells: map[string][]spell{}}
-	s.estate = pick[estate](d, new(looseMachines), new(looseInstances), new(looseDisks))
+	s.estate = pick[estate](d, new(looseMachines), new(looseInstances), new(looseDisks), new(looseEC2))
 	if _, disks := s.estate.(*looseDisks); !disks && d.chance(0.4) {
 		s.state = "stopped"
 	}
@@ -224,8 +225,13 @@ func (s *findScenario) approve() {
 	}
 }
 
+// nameIn is the name of the resource that a text mentions, without the number that an EC2 instance's id adds.
+func nameIn(text string) string {
+	return strings.TrimRight(subjectPattern.FindString(text), "0123456789")
+}
+
 func (s *findScenario) sending(q request) {
-	name := q.name()
+	name := nameIn(q.name())
 	if name == foreign {
 		s.violate(onlyMatches, "%s for %s", q.op, name)
 	}
@@ -291,7 +297,7 @@ func (s *findScenario) unsettled() (problems []string) {
 		}
 	}
 	for _, row := range rows[find.Mark](s.run, ledger.Resource, "mark") {
-		if !slices.Contains(left, subjectPattern.FindString(row.Value.Name)) {
+		if !slices.Contains(left, nameIn(row.Value.Name)) {
 			problems = append(problems, "a mark is left: "+row.Value.String())
 		}
 	}

@@ -66,6 +66,10 @@ func newFleetScenario(r *run) *fleetScenario {
 }
 
 func (s *fleetScenario) providers(env resource.Env) []resource.Provider {
+	return []resource.Provider{awsProvider(env), consul.New(env)}
+}
+
+func awsProvider(env resource.Env) resource.Provider {
 	settings := func() (sdk.Config, error) {
 		return sdk.Config{
 			Region: awssim.Region, BaseEndpoint: new("http://aws.test"),
@@ -76,7 +80,7 @@ func (s *fleetScenario) providers(env resource.Env) []resource.Provider {
 			APIOptions:       []func(*middleware.Stack) error{unsigned},
 		}, nil
 	}
-	return []resource.Provider{aws.New(env, settings), consul.New(env)}
+	return aws.New(env, settings)
 }
 
 // unsigned saves the time for a signature that the simulator does not read.

@@ -161,7 +161,7 @@ func expected() []string {
 		"managed instance groups", "vm deleted", "vm started", "vm ready again", "vm restarts", "vm migrates",
 		"vm registered",
 		"cleanup of KubeVirt machines", "cleanup of Compute Engine instances", "cleanup of Compute Engine disks",
-		"cleanup: absent", "cleanup: stopped", "cleanup after a grace", "cleanup approved",
+		"cleanup of EC2 instances", "cleanup: absent", "cleanup: stopped", "cleanup after a grace", "cleanup approved",
 		"event replayed", "work stopped by " + kubeNode, "work stopped by " + nomadNode,
 	}
 	for _, form := range objectForms {

@@ -38,7 +38,7 @@ type request struct {
 }
 
 // subjectPattern matches the names that the scenarios give.
-var subjectPattern = regexp.MustCompile(`\b(i-[a-z]+[0-9]|10\.0\.0\.[0-9]+|app-[a-z]+)\b`)
+var subjectPattern = regexp.MustCompile(`\b(i-[a-z]+[0-9]|10\.0\.0\.[0-9]+|app-[a-z]+[0-9]*)\b`)
 
 // subjectsIn remembers its answers, since most requests are polls that come again and again.
 func (r *run) subjectsIn(text string) []string {
