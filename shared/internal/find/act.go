@@ -208,7 +208,7 @@ func (w *write) lookAgain(ctx context.Context, status resource.Status, memo reso
 		w.spareIf(status != resource.Leaving, "it has gone")
 		return nil, nil
 	}
-	matches, skip := pl.matcher.rejudge(found, w.dated, w.now())
+	matches, skip := pl.rejudge(found, w.dated, w.now())
 	group, groupErr := pl.group(found, w.now())
 	w.spareIf(!matches || groupErr != nil || group != w.Group, "it no longer matches")
 	w.spareIf(skip != "", skip)

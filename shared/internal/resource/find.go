@@ -74,7 +74,7 @@ type Search struct {
 	List func(ctx context.Context, filter Filter, cursor string, survey *Survey) (page []Found, next string, err error)
 	// Read reads one resource in full, or returns nil for one that is definitely gone or being deleted.
 	// With a nil survey it is the second look, just before a write, and rests on no cache.
-	// It reads what many share, such as who uses what, before the resource, so that the resource's read is the newest.
+	// A long lookup, such as who uses what, comes before the read of the resource, which would otherwise grow old.
 	Read func(ctx context.Context, ref Ref, survey *Survey) (*Found, error)
 	// Desire is a pure function that gives one match as the spec wants it, with tags and power in Unclaimed. The engine
 	// takes it from there as for any item, but stamps and claims nothing. No step creates: for a resource that has

@@ -219,6 +219,16 @@ func TestWhatTakesTheNameWhileADeletionIsOnItsWayStays(t *testing.T) {
 	}
 }
 
+func TestADiskThatItsDeletionDoesNotFindIsNotReportedGone(t *testing.T) {
+	inLab(t, func(t *testing.T, l *lab) {
+		l.add(zone+"/disks/data", "")
+		l.sim.Intercept(wire.Op("disks.delete"), wire.Always,
+			func(w http.ResponseWriter, r *http.Request, _ wire.Call, _ http.Handler) { http.NotFound(w, r) })
+		is(t, l.Ensure(looseDisks), "failed")
+		equal(t, "disks and snapshots", []int{len(l.disks()), len(l.sim.Names(snapshots))}, []int{1, 1})
+	})
+}
+
 func TestWhatIsExemptedWhileTheTemplatesAreReadStays(t *testing.T) {
 	for _, c := range storedKinds {
 		inLab(t, func(t *testing.T, l *lab) {

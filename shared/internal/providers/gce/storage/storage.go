@@ -77,8 +77,8 @@ func reading(
 	return seen, err
 }
 
-// idText spells an id for a call's path, where Google takes it in place of a name. A deletion goes by the id, since a
-// new disk or snapshot can take the name within seconds.
+// idText spells an id for a call's path. A deletion goes by the id, since a new disk or snapshot can take the name
+// within seconds. Google's discovery document allows an id there, though its prose speaks only of the name.
 func idText(id uint64) string { return strconv.FormatUint(id, 10) }
 
 // gone is the observation of one that does not exist. Nothing creates it.
