@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/muster/muster/shared/internal/ledger"
@@ -76,6 +77,8 @@ func (c *committer) take() (batch []*write) {
 	case <-c.open.Done():
 		return nil
 	}
+	// A write wakes this goroutine ahead of others that are about to write. Letting those run first saves commits.
+	runtime.Gosched()
 	for {
 		select {
 		case w := <-c.writes:
