@@ -3,17 +3,12 @@ package main
 import (
 	"fmt"
 	"log/slog"
-	"runtime"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/functions"
 	"github.com/muster/muster/shared/muster"
 )
-
-// heapReserve counts as live heap. A server keeps little and allocates much, so without it a busy one collects garbage
-// many times a second.
-const heapReserve = 32 << 20
 
 func (a *app) serveCommand() *cobra.Command {
 	var opts functions.ServerOptions
@@ -44,7 +39,6 @@ may post events. On SIGTERM it answers what it has taken, stores where each even
 			if err != nil {
 				return badInput(err)
 			}
-			defer runtime.KeepAlive(make([]byte, heapReserve))
 			return server.Run(cmd.Context())
 		},
 	}

@@ -112,7 +112,11 @@ func (b *bench) passesSilence(s *served) error {
 
 func (b *bench) drains(s *served) error {
 	// A new server begins with a resync. If that met the launch, its own event would follow the instance too.
-	time.Sleep(time.Second)
+	select {
+	case <-s.swept:
+	case <-time.After(stallTime):
+		return fmt.Errorf("the server finished no sweep in %s", stallTime)
+	}
 	id, launch := s.account.Launch(awssim.Instance{Group: "api"})
 	if err := s.finish(1, 1, func() []byte { return launch }); err != nil {
 		return err

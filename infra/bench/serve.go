@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,8 @@ type server struct {
 	client *http.Client
 	// done counts the events that were sent and have succeeded, and refusals the replies with status 503.
 	done, refusals atomic.Int64
+	// swept is closed once the server's first sweep has finished.
+	swept chan struct{}
 }
 
 // serve runs muster serve while work lasts, and returns the processor time that it took from its start to its end.
@@ -47,7 +50,8 @@ func (b *bench) serve(ctx context.Context, rules string, env []string, work func
 	if err != nil {
 		return 0, err
 	}
-	s := &server{ctx: ctx, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: senders}}}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: senders}}
+	s := &server{ctx: ctx, client: client, swept: make(chan struct{})}
 	addresses := make(chan string, 1)
 	go s.readLog(log, addresses)
 	err = errors.New("muster serve did not start")
@@ -62,15 +66,19 @@ func (b *bench) serve(ctx context.Context, rules string, env []string, work func
 
 func (s *server) readLog(log io.Reader, address chan<- string) {
 	defer close(address)
+	noteSweep := sync.OnceFunc(func() { close(s.swept) })
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		var line struct {
 			Msg, Address, Outcome, Source string
 			Changed                       bool
 		}
 		_ = json.Unmarshal(lines.Bytes(), &line) // any other line tells nothing
-		if line.Msg == "listening" {
+		switch {
+		case line.Msg == "listening":
 			address <- line.Address
-		} else if line.Msg == "event finished" && line.Outcome == "done" && line.Changed && line.Source != "muster" {
+		case line.Msg == "sweep finished":
+			noteSweep()
+		case line.Msg == "event finished" && line.Outcome == "done" && line.Changed && line.Source != "muster":
 			s.done.Add(1)
 		}
 	}

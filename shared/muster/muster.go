@@ -17,6 +17,7 @@ import (
 	"github.com/muster/muster/events"
 	"github.com/muster/muster/shared/internal/awsconfig"
 	"github.com/muster/muster/shared/internal/dispatch"
+	"github.com/muster/muster/shared/internal/headroom"
 	"github.com/muster/muster/shared/internal/ledger"
 	"github.com/muster/muster/shared/internal/ledger/scheme"
 	"github.com/muster/muster/shared/internal/providers/aws"
@@ -162,7 +163,10 @@ func (c *Core) Sweep(ctx context.Context, follow Follow) Result {
 
 // Serve resumes events as they come due, those that Handle leaves pending too, and sweeps every minute.
 // When ctx ends it stores where each pass stands, and returns.
-func (c *Core) Serve(ctx context.Context) { c.dispatcher.Serve(ctx) }
+func (c *Core) Serve(ctx context.Context) {
+	headroom.GrowHeap()
+	c.dispatcher.Serve(ctx)
+}
 
 // Health returns an error when Serve runs and is stuck: none of its sweeps has read the ledger for some minutes.
 func (c *Core) Health() error { return c.dispatcher.Health() }

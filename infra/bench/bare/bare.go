@@ -83,7 +83,7 @@ func (c *Client) LikeMuster(ctx context.Context, event []byte) error {
 	return inOrder(
 		j.describe, j.heartbeat,
 		sideBySide(inOrder(j.readClassic, j.addToClassic, j.readClassic), inOrder(j.readGroup, j.addToGroup, j.readGroup)),
-		j.readNode, j.readToken, j.addToConsul, j.readNode, j.readChecks,
+		j.readNode, j.addToConsul, j.readNode, j.readChecks,
 		j.complete,
 	)(ctx)
 }
@@ -184,15 +184,6 @@ func (j *join) readNode(ctx context.Context) error {
 
 func (j *join) readChecks(ctx context.Context) error {
 	_, _, err := j.consul.Health().Node(j.node(), consistent(ctx))
-	return err
-}
-
-// readToken is refused where ACLs are off, which tells that an empty read hid nothing.
-func (j *join) readToken(ctx context.Context) error {
-	_, _, err := j.consul.ACL().TokenReadSelf(consistent(ctx))
-	if _, refused := errors.AsType[api.StatusError](err); refused {
-		return nil
-	}
 	return err
 }
 

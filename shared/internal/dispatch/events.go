@@ -159,17 +159,19 @@ func save(ctx context.Context, table ledger.Table[Record], row *ledger.Row[Recor
 
 // logEnd writes the line that alarms count.
 func (d *Dispatcher) logEnd(result Result) {
-	log := d.Logger(result.Event).With("type", result.Event.Type, "source", result.Event.Source,
-		"outcome", result.Outcome, "changed", result.Changed, "reason", result.Reason)
-	if result.Hook != nil && result.Hook.Took > 0 {
-		log = log.With("hook_seconds", result.Hook.Took.Seconds())
+	facts := []any{
+		"type", result.Event.Type, "source", result.Event.Source,
+		"outcome", result.Outcome, "changed", result.Changed, "reason", result.Reason,
 	}
-	switch {
+	if result.Hook != nil && result.Hook.Took > 0 {
+		facts = append(facts, "hook_seconds", result.Hook.Took.Seconds())
+	}
+	switch log := d.Logger(result.Event); {
 	case d.DryRun:
-		log.Info("event planned", "resources", result.Resources)
+		log.Info("event planned", append(facts, "resources", result.Resources)...)
 	case result.Outcome == Failed:
-		log.Error("event failed")
+		log.Error("event failed", facts...)
 	default:
-		log.Info("event finished")
+		log.Info("event finished", facts...)
 	}
 }

@@ -156,7 +156,8 @@ func (p *rulePass) apply(ctx context.Context, s step) []any {
 		p.count(outcome)
 	}
 
-	outputs := make([]any, len(s.each))
+	// Without a name for them, nothing can read the outputs.
+	outputs, named := make([]any, len(s.each)), s.item.As != ""
 	for i, resolution := range resolutions {
 		if resolution == nil {
 			continue
@@ -177,11 +178,11 @@ func (p *rulePass) apply(ctx context.Context, s step) []any {
 			planned := p.DryRun && outcome.Action != ""
 			p.planned = p.planned || planned
 			known = known && outcome.State == engine.Settled && !planned
-			if !desired.Absent {
+			if !desired.Absent && named {
 				each = append(each, outcome.Fields())
 			}
 		}
-		if known && !s.absent {
+		if known && named && !s.absent {
 			outputs[i] = joinOutputs(resolution, each, s.item)
 		}
 	}

@@ -140,7 +140,11 @@ func (p *pass) converge(ctx context.Context) error {
 
 // round reads the resource once, and makes at most one write.
 func (p *pass) round(ctx context.Context) (again bool, err error) {
-	seen, err := p.observe(ctx)
+	reading := ctx
+	if p.Goal == Ensure && !p.dryRun && !p.Desired.Watched {
+		reading = resource.Creating(ctx)
+	}
+	seen, err := p.observe(reading)
 	if resource.IsOperationFailed(err) && p.record.Intent != nil {
 		return p.operationFailed(err)
 	}

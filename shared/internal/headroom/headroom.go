@@ -1,9 +1,15 @@
 // Package headroom gives the heap and the stacks room ahead of need. Go starts both small, and has no setting for either.
 package headroom
 
-// Reserve counts as live heap, which puts each garbage collection that much further off. Without it a short run spends
+import "sync"
+
+// reserve counts as live heap, which puts each garbage collection that much further off. Without it a short run spends
 // a sixth of its processor time collecting. Nothing touches it, so it takes no memory itself.
-var Reserve = make([]byte, 10<<20)
+var reserve = [][]byte{make([]byte, 10<<20)}
+
+// GrowHeap adds to the reserve, once. A server keeps little and allocates much, so a busy one would otherwise collect
+// garbage many times a second.
+var GrowHeap = sync.OnceFunc(func() { reserve = append(reserve, make([]byte, 32<<20)) })
 
 // GrowStack is for the start of a goroutine that will call an SDK or the ledger. Those calls go deep, and Go copies
 // the stack each time that it doubles. At the start there is little to copy.

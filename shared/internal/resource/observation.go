@@ -9,6 +9,17 @@ import (
 // When an earlier step's operation has ended badly, it removes that from the memo and returns [OperationFailed].
 type Observer func(ctx context.Context, memo Memo) (Observation, error)
 
+type creatingKey struct{}
+
+// Creating returns the context for a read after which the resource is created if it is Absent.
+func Creating(ctx context.Context) context.Context {
+	return context.WithValue(ctx, creatingKey{}, true)
+}
+
+// IsCreating tells an Observer that a write follows if it answers Absent. Where the right to write includes the right
+// to read, it then need not prove that nothing was hidden from it: the service would refuse that write.
+func IsCreating(ctx context.Context) bool { return ctx.Value(creatingKey{}) != nil }
+
 // Memo is a kind's few notes on one resource, such as an operation's name or the power state before a resize.
 // Observers and steps edit it in place; the engine stores it, and clears it once the resource is deleted.
 // It is never nil and holds no secret.

@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -154,12 +153,12 @@ func (*looseInstances) takes(request) bool { return true }
 // looseDisks are Compute Engine's. One is in use while it is attached.
 type looseDisks struct {
 	project
-	namesByID *sync.Map
+	nameID func(id, name string)
 }
 
 func (e *looseDisks) open(r *run) {
 	e.openFor(r, "disks")
-	e.namesByID = &r.namesByID
+	e.nameID = r.nameID
 }
 
 func (*looseDisks) item(state string) (item, criteria string) {
@@ -175,7 +174,7 @@ func (e *looseDisks) look(name string) standing {
 func (e *looseDisks) create(name string, as standing) {
 	must(e.compute.Do(http.MethodPost, e.collection, fmt.Sprintf(`{"name": %q}`, name)))
 	live, _ := e.read(name)
-	e.namesByID.Store(live.ID, name)
+	e.nameID(live.ID, name)
 	e.change(name, as)
 }
 

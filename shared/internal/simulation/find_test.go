@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -292,12 +293,15 @@ func (s *findScenario) unsettled() (problems []string) {
 		if is.doomed() && (s.state == "absent" || !is.stopped) {
 			problems = append(problems, name+" matches, and is not "+s.state)
 		}
+		if ec2, ok := s.estate.(*looseEC2); ok {
+			name = ec2.newest[name] // an earlier instance of the name has a mark of its own
+		}
 		if is.doomed() {
 			left = append(left, name)
 		}
 	}
 	for _, row := range rows[find.Mark](s.run, ledger.Resource, "mark") {
-		if !slices.Contains(left, nameIn(row.Value.Name)) {
+		if !slices.Contains(left, path.Base(row.Value.Name)) {
 			problems = append(problems, "a mark is left: "+row.Value.String())
 		}
 	}

@@ -96,7 +96,7 @@ type report struct {
 	names    map[string]string
 	subjects map[string][]string
 	// namesByID tells what a request is about that has only an id in its path.
-	namesByID sync.Map
+	namesByID map[string]string
 }
 
 type violation struct{ invariant, detail string }
@@ -115,6 +115,7 @@ func simulate(t *testing.T, seed uint64, opts options) *report {
 		accepted: map[string]string{}, writers: map[string][]*process{},
 	}
 	r.counts, r.names, r.subjects = map[string]int{}, map[string]string{}, map[string][]string{}
+	r.namesByID = map[string]string{}
 	defer func() {
 		// A goroutine that never ends makes the fake clock panic.
 		if cause := recover(); cause != nil {
@@ -259,6 +260,18 @@ func (r *report) name(key, name string) {
 	r.noting.Lock()
 	defer r.noting.Unlock()
 	r.names[key] = name
+}
+
+func (r *report) nameID(id, name string) {
+	r.noting.Lock()
+	defer r.noting.Unlock()
+	r.namesByID[id] = name
+}
+
+func (r *report) nameOfID(id string) string {
+	r.noting.Lock()
+	defer r.noting.Unlock()
+	return r.namesByID[id]
 }
 
 // lines returns the trace. What happens in one instant has no order, so it is sorted.

@@ -61,8 +61,8 @@ func (r *run) describe(req *http.Request, body []byte) request {
 		q.op = action
 	}
 	q.subjects = r.subjectsIn(q.op + " " + q.text)
-	if name, known := r.namesByID.Load(path.Base(q.op)); known {
-		q.subjects = []string{name.(string)}
+	if name := r.nameOfID(path.Base(q.op)); name != "" {
+		q.subjects = []string{name}
 	}
 	return q
 }

@@ -26,9 +26,8 @@ var (
 
 // Store is a ledger.Store in a SQLite database.
 type Store struct {
-	path    string
-	db      *connection // nil when read-only
-	commits *committer
+	path  string
+	queue *queue // nil when read-only
 	// files are the database and its log, as they were when it was opened.
 	files map[string]fs.FileInfo
 	// gone is set, until a restart, once a look has not found both.
@@ -44,13 +43,14 @@ func Open(path string, readOnly bool) (*Store, error) {
 	}
 	s := &Store{path: absolute}
 	if !readOnly {
-		if s.db, err = openForWriting(absolute); err != nil {
+		db, err := openForWriting(absolute)
+		if err != nil {
 			return nil, s.failed(err)
 		}
 		if s.files, err = openFiles(absolute); err != nil {
-			return nil, s.failed(errors.Join(err, s.db.close()))
+			return nil, s.failed(errors.Join(err, db.close()))
 		}
-		s.commits = startCommitter(s.db, s.checkFiles)
+		s.queue = startQueue(db, s.checkFiles)
 	}
 	return s, nil
 }
@@ -122,33 +122,35 @@ func (*Store) MaxValue() int { return maxValue }
 
 // Close implements ledger.Store.
 func (s *Store) Close() error {
-	if s.db == nil {
+	if s.queue == nil {
 		return nil
 	}
-	s.commits.stop()
-	return s.failed(s.db.close())
+	return s.failed(s.queue.close())
 }
 
 func (s *Store) read(ctx context.Context, query string, args ...any) (entries []ledger.Entry, err error) {
 	switch {
-	case s.db == nil:
+	case s.queue == nil:
 		entries, err = peek(ctx, s.path, query, args)
 	case s.gone.Load():
 		err = errGone
 	default:
-		entries, err = s.db.query(ctx, query, args)
+		var got answer
+		got, err = s.queue.do(&call{ctx: ctx, statement: query, args: args})
+		entries = got.entries
 	}
 	return entries, s.failed(err)
 }
 
 func (s *Store) write(ctx context.Context, statement string, args ...any) (changed bool, err error) {
-	if s.db == nil {
+	if s.queue == nil {
 		return false, s.failed(errReadOnly)
 	}
-	if changed, err = s.commits.write(ctx, statement, args); err == nil && s.gone.Load() {
+	got, err := s.queue.do(&call{ctx: ctx, statement: statement, args: args, writes: true})
+	if err == nil && s.gone.Load() {
 		err = errGone
 	}
-	return changed, s.failed(err)
+	return got.changed, s.failed(err)
 }
 
 // checkFiles notes whether a file is gone. SQLite would go on writing to it, and all of that would end with the process.

@@ -52,6 +52,31 @@ func TestAbsentFailsWithATokenThatCannotSee(t *testing.T) {
 	})
 }
 
+func TestATokenThatCannotSeeAServiceCannotWriteOverIt(t *testing.T) {
+	everywhere(t, true, func(t *testing.T, w *world, at place) {
+		policies := []string{`key "a" { policy = "read" }`, `node_prefix "" { policy = "write" }`}
+		if at.fields == inCatalog.fields {
+			policies = append(policies, `service "web" { policy = "write" }`)
+		}
+		w.expect(w.apply(member, at.fields), engine.Settled, engine.Created)
+		for _, rules := range policies {
+			t.Setenv("LIMITED", w.newToken(rules))
+			w.expectFailure(w.apply(member, at.with(`"tags": ["new"], "token": "env:LIMITED"`)), "ermission denied")
+			w.expectNoWrite(member, at.fields)
+		}
+	})
+}
+
+func TestANewServiceAsksNothingAboutItsToken(t *testing.T) {
+	everywhere(t, true, func(t *testing.T, w *world, at place) {
+		w.probe.Reset()
+		w.expect(w.apply(member, at.fields), engine.Settled, engine.Created)
+		if calls := fmt.Sprint(w.probe.Counts()); strings.Contains(calls, "ACL") || !strings.Contains(calls, "Register") {
+			t.Errorf("the calls were %s", calls)
+		}
+	})
+}
+
 func TestTheDeclaredRightsAreEnoughAndAllNeeded(t *testing.T) {
 	const checks = `"drain": "1s", "checks": [{"tcp": "127.0.0.1:0", "interval": "9000h", "status": "passing"}], `
 	for name, fields := range map[string]string{"agent": onAgent.fields, "catalog": inCatalog.fields,

@@ -47,7 +47,7 @@ func (a agent) read(ctx context.Context) (entry, error) {
 func (a agent) ask(ctx context.Context) (entry, error) {
 	service, _, err := a.Agent().Service(a.at.ID, local(ctx))
 	if says(err, "unknown service") {
-		if a.at.Name == "" {
+		if a.at.Name == "" || resource.IsCreating(ctx) {
 			return entry{}, nil // an agent refuses to show a service; it does not deny having it
 		}
 		return entry{}, a.confirmAbsence(ctx, mayRead("service", a.at.Name))

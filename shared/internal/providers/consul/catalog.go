@@ -40,7 +40,7 @@ func (c catalog) read(ctx context.Context) (entry, error) {
 		}
 		live.takeChecks(checks)
 	}
-	if live.service == nil {
+	if live.service == nil && !resource.IsCreating(ctx) {
 		return live, c.confirmAbsence(ctx, mayRead("service", c.at.Name), mayRead("node", c.at.Node))
 	}
 	return live, nil

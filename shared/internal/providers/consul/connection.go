@@ -83,7 +83,7 @@ type client struct {
 	config *api.Config
 }
 
-// connect does no network I/O. A client is made for each use, so that a rotated token is picked up.
+// connect does no network I/O. The client keeps its token, so it is for one pass only.
 func (p *provider) connect(ctx context.Context, c connection) (*client, error) {
 	config := api.DefaultConfig()
 	// NewClient takes what is empty here from the environment.

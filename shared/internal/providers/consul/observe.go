@@ -23,11 +23,14 @@ type registration struct {
 	taggedAddresses map[string]taggedAddress
 	// yieldedTags are the spec's tags, when it lets others override them.
 	yieldedTags []resource.Text
+	// home is set by the first read or write. A registration lasts for one pass, so a rotated token is picked up.
+	home registry
 }
 
 // A registry is an agent or the catalog, as the home of one registration.
 type registry interface {
-	// read returns an entry without a service only when there definitely is none.
+	// read returns an entry without a service only when there definitely is none, or when register comes next.
+	// Consul refuses that to a token from which it hides the service or its node.
 	read(ctx context.Context) (entry, error)
 	// register writes the service and these checks. Its other checks stay, and all keep their status.
 	register(ctx context.Context, live entry, service *api.AgentService, checks []check, token string) error
@@ -38,14 +41,19 @@ type registry interface {
 }
 
 func (r *registration) registry(ctx context.Context) (registry, error) {
+	if r.home != nil {
+		return r.home, nil
+	}
 	c, err := r.connect(ctx, r.at.connection)
 	if err != nil {
 		return nil, err
 	}
 	if r.at.Node == "" {
-		return agent{client: c, provider: r.provider, at: r.at, hostGone: r.req.HostGone, surveying: r.req.Survey != nil}, nil
+		r.home = agent{client: c, provider: r.provider, at: r.at, hostGone: r.req.HostGone, surveying: r.req.Survey != nil}
+	} else {
+		r.home = catalog{c, r.at, r.env.Owner()}
 	}
-	return catalog{c, r.at, r.env.Owner()}, nil
+	return r.home, nil
 }
 
 // entry is one reading of a registration.

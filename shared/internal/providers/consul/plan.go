@@ -44,8 +44,8 @@ func (p planner) converge(change resource.Change) ([]resource.Step, error) {
 		return nil, err
 	}
 	if p.at.Node != "" && p.live.node == nil && want.Address == "" {
-		return nil, resource.Permanentf("a catalog entry needs an address, since there is no node %s to take one from",
-			p.at.Node)
+		return nil, resource.Permanentf("a catalog entry needs an address, since there is no node %s to take one from, "+
+			"or the ACL token may not read it", p.at.Node)
 	}
 
 	have := p.live.summaries()

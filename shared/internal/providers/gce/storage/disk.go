@@ -91,6 +91,9 @@ func (d disks) list(
 	if err != nil {
 		return nil, "", fmt.Errorf("list the disks: %w", err)
 	}
+	if len(all) == 0 {
+		return nil, next, nil
+	}
 	uses, err := templateUses(ctx, d.Client, survey)
 	if err != nil {
 		return nil, "", err

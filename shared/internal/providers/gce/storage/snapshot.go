@@ -70,6 +70,9 @@ func (s snapshots) list(
 	if err != nil {
 		return nil, "", fmt.Errorf("list the snapshots: %w", gceapi.ListError(err, cursor))
 	}
+	if len(all.Items) == 0 {
+		return nil, all.NextPageToken, nil
+	}
 	uses, err := templateUses(ctx, s.Client, survey)
 	if err != nil {
 		return nil, "", err

@@ -1,0 +1,192 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/muster/muster/shared/internal/ledger"
+)
+
+func newStore(t *testing.T) *Store {
+	s, err := Open(filepath.Join(t.TempDir(), "ledger.db"), false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+// stall keeps the queue busy, as a slow flush does, until resume is called.
+func stall(t *testing.T, s *Store) (resume func()) {
+	resumed := make(chan struct{})
+	s.queue.committed = func() { <-resumed }
+	go func() { _ = s.Delete(t.Context(), ledger.Done, "none", "1") }()
+	synctest.Wait()
+	return func() { close(resumed) }
+}
+
+func TestOnlyAWriteThatSaysSoGoesUnflushed(t *testing.T) {
+	const normal, full = 1, 2
+	s, ordinary, later := newStore(t), t.Context(), ledger.FlushLater(t.Context())
+	put := func(ctx context.Context) *call {
+		return &call{ctx: ctx, writes: true, statement: `INSERT INTO records VALUES ('open', hex(randomblob(8)), '1', 'v')`}
+	}
+	for i, step := range []struct {
+		batch []*call
+		want  int
+	}{
+		{[]*call{put(ordinary)}, full},
+		{[]*call{put(later)}, normal},
+		{[]*call{put(ordinary)}, full},
+		{[]*call{put(later), put(later)}, normal},
+		{[]*call{put(later), put(ordinary), put(later)}, full},
+	} {
+		var synchronous int
+		err := errors.Join(s.queue.commit(step.batch),
+			s.queue.db.conn.QueryRowContext(ordinary, `PRAGMA synchronous`).Scan(&synchronous))
+		if err != nil || synchronous != step.want {
+			t.Errorf("commit %d had synchronous %d; want %d: %v", i, synchronous, step.want, err)
+		}
+	}
+}
+
+func TestAFailedCommitLeavesNothingBehind(t *testing.T) {
+	s, ctx := newStore(t), t.Context()
+	insert := &call{ctx: ctx, writes: true, statement: `INSERT INTO records VALUES ('open', 'k', '1', 'v')`}
+	if err := s.queue.commit([]*call{insert, insert}); err == nil {
+		t.Fatal("a key was inserted twice")
+	}
+	if _, err := s.Put(ctx, ledger.Open, "k", []byte("v"), ""); err != nil {
+		t.Errorf("the next write: %v", err)
+	}
+}
+
+func TestWaitingWritesShareACommit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const writers, pageSize = 50, 4096
+		s := newStore(t)
+		logSize := func() int64 {
+			info, err := os.Stat(s.path + "-wal")
+			if err != nil {
+				t.Fatal(err)
+			}
+			return info.Size()
+		}
+		before := logSize()
+
+		resume := stall(t, s)
+		impatient, giveUp := context.WithCancel(t.Context())
+		var group sync.WaitGroup
+		group.Go(func() {
+			if _, err := s.Put(impatient, ledger.Open, "impatient", []byte("v"), ""); !errors.Is(err, context.Canceled) {
+				t.Errorf("the write that was given up: %v", err)
+			}
+		})
+		for i := range writers {
+			group.Go(func() {
+				if _, err := s.Put(t.Context(), ledger.Open, fmt.Sprint(i), []byte("v"), ""); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		synctest.Wait()
+		giveUp()
+		synctest.Wait()
+		resume()
+		group.Wait()
+
+		if entries, err := s.List(t.Context(), ledger.Open, ledger.Range{Limit: 2 * writers}); len(entries) != writers {
+			t.Errorf("%d of %d records were stored: %v", len(entries), writers, err)
+		}
+		// Each commit adds a page at least.
+		if pages := (logSize() - before) / pageSize; pages > writers/5 {
+			t.Errorf("the log grew by %d pages", pages)
+		}
+	})
+}
+
+func TestAReadThatFailsSparesTheCallsBesideIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, ctx := newStore(t), t.Context()
+		if _, err := s.Put(ctx, ledger.Open, "old", []byte("v"), ""); err != nil {
+			t.Fatal(err)
+		}
+		resume := stall(t, s)
+		var badErr, readErr, writeErr error
+		var group sync.WaitGroup
+		for _, do := range []func(){
+			func() { _, badErr = s.read(ctx, `SELECT key, value, abs(-9223372036854775808) FROM records`) },
+			func() { _, readErr = s.Get(ctx, ledger.Open, "old") },
+			func() { _, writeErr = s.Put(ctx, ledger.Open, "new", []byte("v"), "") },
+		} {
+			group.Go(do)
+			synctest.Wait()
+		}
+		resume()
+		group.Wait()
+		if badErr == nil || readErr != nil || writeErr != nil {
+			t.Errorf("the bad read: %v; the good one: %v; the write: %v", badErr, readErr, writeErr)
+		}
+	})
+}
+
+func TestAReadNeverSeesAWriteThatIsRolledBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const insert = `INSERT INTO records VALUES ('open', 'k', '1', 'v')`
+		s, ctx := newStore(t), t.Context()
+		resume := stall(t, s)
+		var first, read, second error
+		var group sync.WaitGroup
+		for _, do := range []func(){
+			func() { _, first = s.write(ctx, insert) },
+			func() { _, read = s.Get(ctx, ledger.Open, "k") },
+			func() { _, second = s.write(ctx, insert) },
+		} {
+			group.Go(do)
+			synctest.Wait()
+		}
+		resume()
+		group.Wait()
+		if first == nil || second == nil || !errors.Is(read, ledger.ErrNotFound) {
+			t.Errorf("the writes: %v and %v; the read between them: %v", first, second, read)
+		}
+	})
+}
+
+func TestEndlessReadsHoldUpNoWrite(t *testing.T) {
+	s := newStore(t)
+	reading, stop := context.WithCancel(t.Context())
+	var readers sync.WaitGroup
+	for range 20 {
+		readers.Go(func() {
+			for reading.Err() == nil {
+				_, _ = s.Get(reading, ledger.Open, "0")
+			}
+		})
+	}
+	for i := range 20 {
+		if _, err := s.Put(ledger.FlushLater(t.Context()), ledger.Open, fmt.Sprint(i), []byte("v"), ""); err != nil {
+			t.Error(err)
+		}
+	}
+	stop()
+	readers.Wait()
+}
+
+func TestAClosedStoreRefusesCalls(t *testing.T) {
+	s := newStore(t)
+	if err := errors.Join(s.Close(), s.Close()); err != nil {
+		t.Fatal(err)
+	}
+	_, readErr := s.Get(t.Context(), ledger.Open, "k")
+	_, writeErr := s.Put(t.Context(), ledger.Open, "k", []byte("v"), "")
+	if !errors.Is(readErr, errClosed) || !errors.Is(writeErr, errClosed) {
+		t.Errorf("the read: %v; the write: %v", readErr, writeErr)
+	}
+}
