@@ -24,7 +24,7 @@ rules:
 `
 
 const (
-	throughputRounds = 3
+	throughputRounds = 7
 	throughputEvents = 4000
 	finishedEvents   = 1_000_000
 )

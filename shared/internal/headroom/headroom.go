@@ -1,11 +1,32 @@
 // Package headroom gives the heap and the stacks room ahead of need. Go starts both small, and has no setting for either.
 package headroom
 
-import "sync"
+import (
+	"runtime"
+	"runtime/debug"
+	"sync"
+)
 
 // reserve counts as live heap, which puts each garbage collection that much further off. Without it a short run spends
 // a sixth of its processor time collecting. Nothing touches it, so it takes no memory itself.
-var reserve = [][]byte{make([]byte, 10<<20)}
+var reserve [][]byte
+
+// startPercent puts the first collection at 20 MiB, five times Go's usual. Otherwise making the reserve would set it off.
+const startPercent = 500
+
+func init() {
+	usual := debug.SetGCPercent(startPercent)
+	reserve = append(reserve, make([]byte, 10<<20))
+	// Nothing holds this array, so its cleanup runs after the first collection.
+	runtime.AddCleanup(new([64]byte), restorePercent, usual)
+}
+
+// restorePercent puts GOGC back in force, unless the program has since chosen a percent of its own.
+func restorePercent(usual int) {
+	if chosen := debug.SetGCPercent(usual); chosen != startPercent {
+		debug.SetGCPercent(chosen)
+	}
+}
 
 // GrowHeap adds to the reserve, once. A server keeps little and allocates much, so a busy one would otherwise collect
 // garbage many times a second.

@@ -96,15 +96,10 @@ func (q *queue) work() {
 	}
 }
 
-// gather answers reads and collects writes while more keep coming, for a few rounds at most.
+// gather answers reads and collects writes for as long as calls come in company, up to gatherRounds.
 func (q *queue) gather(first *call) (writes []*call) {
-	calls := []*call{first}
-	for range gatherRounds {
-		// A call wakes this goroutine ahead of others that are about to call. Letting those run saves transactions.
-		runtime.Gosched()
-		if calls = q.appendWaiting(calls); len(calls) == 0 {
-			break
-		}
+	calls := q.appendWaiting([]*call{first})
+	for round := 1; ; round++ {
 		var reads []*call
 		for _, c := range calls {
 			if c.writes {
@@ -113,11 +108,16 @@ func (q *queue) gather(first *call) (writes []*call) {
 				reads = append(reads, c)
 			}
 		}
-		if calls = nil; len(reads) > 0 {
+		if len(reads) > 0 {
 			finish(reads, q.transact(`BEGIN`, reads))
 		}
+		if len(calls) < 2 || round == gatherRounds {
+			return writes
+		}
+		// Letting the goroutines that are about to call run first saves commits.
+		runtime.Gosched()
+		calls = q.appendWaiting(nil)
 	}
-	return writes
 }
 
 func (q *queue) appendWaiting(calls []*call) []*call {
