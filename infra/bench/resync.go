@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	resyncRounds   = 3
+	resyncRounds   = 5
 	usualMembers   = 1000
 	launchesAtOnce = 100
 )
@@ -29,7 +29,8 @@ func (b *bench) resync(ctx context.Context) error {
 			return err
 		}
 	}
-	got, err := takeTurns(ctx, resyncRounds, fleets[0].quietSweep, fleets[1].quietSweep)
+	// Both samples take as long, so that the machine's slow moments fall on both alike.
+	got, err := takeTurns(ctx, resyncRounds, meanOf(factor, fleets[0].quietSweep), fleets[1].quietSweep)
 	if err != nil {
 		return err
 	}
