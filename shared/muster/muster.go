@@ -72,6 +72,7 @@ func Open(opts Options) (*Core, error) { return open(opts, nil) }
 
 // open makes do with a part of a broken rules file if fileError is set, and then stores the file's problems there.
 func open(opts Options, fileError *error) (*Core, error) {
+	headroom.GrowHeap()
 	dryRun, err := strconv.ParseBool(cmp.Or(os.Getenv("MUSTER_DRY_RUN"), "0"))
 	if err != nil {
 		return nil, fmt.Errorf("MUSTER_DRY_RUN is %q; want 1 or 0", os.Getenv("MUSTER_DRY_RUN"))
@@ -162,9 +163,9 @@ func (c *Core) Sweep(ctx context.Context, follow Follow) Result {
 }
 
 // Serve resumes events as they come due, those that Handle leaves pending too, and sweeps every minute.
-// When ctx ends it stores where each pass stands, and returns.
+// When ctx ends it stores where each pass stands, and returns. It reserves 32 MiB of heap, to collect garbage less often.
 func (c *Core) Serve(ctx context.Context) {
-	headroom.GrowHeap()
+	headroom.GrowHeapToServe()
 	c.dispatcher.Serve(ctx)
 }
 

@@ -141,7 +141,8 @@ func (p *pass) converge(ctx context.Context) error {
 // round reads the resource once, and makes at most one write.
 func (p *pass) round(ctx context.Context) (again bool, err error) {
 	reading := ctx
-	if p.Goal == Ensure && !p.dryRun && !p.Desired.Watched {
+	// A record that says nothing has nothing to lose to a wrong Absent.
+	if p.Goal == Ensure && !p.dryRun && !p.Desired.Watched && p.record.empty(p.now()) {
 		reading = resource.Creating(ctx)
 	}
 	seen, err := p.observe(reading)

@@ -21,6 +21,8 @@ type thing struct {
 	beforeRead func()
 	refuse     func() error
 	readErr    error
+	// hidden makes the service deny that it exists, and refuse every write.
+	hidden bool
 }
 
 func newThing(t *testing.T) *thing {
@@ -44,7 +46,15 @@ func newThing(t *testing.T) *thing {
 	return th
 }
 
-func (th *thing) observe(context.Context, resource.Memo) (resource.Observation, error) {
+func (th *thing) observe(ctx context.Context, _ resource.Memo) (resource.Observation, error) {
+	if th.hidden {
+		denied := resource.Permanentf("permission denied")
+		if !resource.IsCreating(ctx) {
+			return resource.Observation{}, denied
+		}
+		th.refuse = func() error { return denied }
+		return resource.Observation{Status: resource.Absent, Plan: th.live.Plan}, nil
+	}
 	if before := th.beforeRead; before != nil {
 		th.beforeRead = nil
 		before()
@@ -89,4 +99,17 @@ func TestARefusedChangeFailsOnlyIfTheResourceIsStillThere(t *testing.T) {
 		return resource.Permanentf("not found")
 	}
 	th.paint("red", Settled, "red")
+}
+
+func TestAHiddenResourceKeepsItsUnansweredWrite(t *testing.T) {
+	th := newThing(t)
+	th.paint("blue", Settled, "blue")
+	th.refuse = func() error { return errors.New("no answer") }
+	th.paint("red", Waiting, "blue")
+	th.hidden = true
+	th.paint("red", Failed, "blue")
+	row, err := th.engine.Records.Get(t.Context(), Key(resource.Ref{Kind: "thing", ID: "one"}))
+	if err != nil || row.Value.Intent == nil || row.Value.Intent.Accepted {
+		t.Errorf("the record is %+v: %v", row, err)
+	}
 }

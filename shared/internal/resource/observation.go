@@ -11,13 +11,13 @@ type Observer func(ctx context.Context, memo Memo) (Observation, error)
 
 type creatingKey struct{}
 
-// Creating returns the context for a read after which the resource is created if it is Absent.
+// Creating returns the context for a read of a resource that is wanted, and of which the ledger knows nothing.
 func Creating(ctx context.Context) context.Context {
 	return context.WithValue(ctx, creatingKey{}, true)
 }
 
-// IsCreating tells an Observer that a write follows if it answers Absent. Where the right to write includes the right
-// to read, it then need not prove that nothing was hidden from it: the service would refuse that write.
+// IsCreating tells an Observer that Absent can lead to nothing but a try to create. Where the right to write includes
+// the right to read, it then need not prove that nothing was hidden from it: the service would refuse that try.
 func IsCreating(ctx context.Context) bool { return ctx.Value(creatingKey{}) != nil }
 
 // Memo is a kind's few notes on one resource, such as an operation's name or the power state before a resize.

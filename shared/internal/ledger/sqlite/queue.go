@@ -3,10 +3,10 @@ package sqlite
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"slices"
 
+	"github.com/muster/muster/shared/internal/contain"
 	"github.com/muster/muster/shared/internal/ledger"
 )
 
@@ -85,9 +85,7 @@ func (q *queue) work() {
 		select {
 		case first := <-q.calls:
 			if writes := q.gather(first); len(writes) > 0 {
-				err := q.commit(writes)
-				q.committed()
-				finish(writes, err)
+				q.write(writes)
 			}
 		case <-q.open.Done():
 			q.closeErr = q.db.close()
@@ -108,9 +106,7 @@ func (q *queue) gather(first *call) (writes []*call) {
 				reads = append(reads, c)
 			}
 		}
-		if len(reads) > 0 {
-			finish(reads, q.transact(`BEGIN`, reads))
-		}
+		q.read(reads)
 		if len(calls) < 2 || round == gatherRounds {
 			return writes
 		}
@@ -131,11 +127,38 @@ func (q *queue) appendWaiting(calls []*call) []*call {
 	}
 }
 
-func finish(calls []*call, err error) {
-	for _, c := range calls {
+// read gives each call an error of its own, so that a damaged page fails only the reads that need it.
+func (q *queue) read(reads []*call) {
+	if len(reads) > 1 {
+		_, _ = q.db.exec(`BEGIN`) // without it, each read takes its own lock
+		defer q.rollBack()        // a COMMIT would fail after such a page
+	}
+	for _, c := range reads {
+		if c.err = c.ctx.Err(); c.err == nil {
+			c.err = contain.Run(func() (err error) {
+				c.entries, err = q.db.query(c.statement, c.args...)
+				return err
+			})
+		}
+		close(c.done)
+	}
+}
+
+// write stores all of the writes or none.
+func (q *queue) write(writes []*call) {
+	err := contain.Run(func() error { return q.commit(writes) })
+	if err != nil {
+		q.rollBack()
+	}
+	q.committed()
+	for _, c := range writes {
 		c.err = errors.Join(c.err, err)
 		close(c.done)
 	}
+}
+
+func (q *queue) rollBack() {
+	_, _ = q.db.exec(`ROLLBACK`) // it fails where there is no transaction left
 }
 
 func (q *queue) commit(writes []*call) error {
@@ -143,41 +166,26 @@ func (q *queue) commit(writes []*call) error {
 	if err := q.db.setFlushing(flush); err != nil {
 		return err
 	}
-	return q.transact(`BEGIN IMMEDIATE`, writes)
-}
-
-func (q *queue) transact(begin string, calls []*call) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("a fault in muster: %v", cause)
-		}
-		if err != nil {
-			_, _ = q.db.exec(`ROLLBACK`) // it fails where there is no transaction left
-		}
-	}()
-	if len(calls) == 1 {
-		return q.run(calls) // one statement is a transaction of its own
+	if len(writes) == 1 {
+		return q.run(writes) // one statement is a transaction of its own
 	}
-	if _, err := q.db.exec(begin); err != nil {
+	if _, err := q.db.exec(`BEGIN IMMEDIATE`); err != nil {
 		return err
 	}
-	if err := q.run(calls); err != nil {
+	if err := q.run(writes); err != nil {
 		return err
 	}
-	_, err = q.db.exec(`COMMIT`)
+	_, err := q.db.exec(`COMMIT`)
 	return err
 }
 
-func (q *queue) run(calls []*call) (err error) {
-	for _, c := range calls {
-		switch c.err = c.ctx.Err(); {
-		case c.err != nil:
-		case c.writes:
-			if c.changed, err = q.db.exec(c.statement, c.args...); err != nil {
-				return err
-			}
-		default:
-			c.entries, c.err = q.db.query(c.statement, c.args...) // a damaged page fails only the reads that need it
+func (q *queue) run(writes []*call) (err error) {
+	for _, c := range writes {
+		if c.err = c.ctx.Err(); c.err != nil {
+			continue
+		}
+		if c.changed, err = q.db.exec(c.statement, c.args...); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +14,10 @@ import (
 	"github.com/muster/muster/shared/internal/ledger"
 )
 
-func newStore(t *testing.T) *Store {
-	s, err := Open(filepath.Join(t.TempDir(), "ledger.db"), false)
+func newStore(t *testing.T) *Store { return openStore(t, filepath.Join(t.TempDir(), "ledger.db")) }
+
+func openStore(t *testing.T, path string) *Store {
+	s, err := Open(path, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,17 +56,6 @@ func TestOnlyAWriteThatSaysSoGoesUnflushed(t *testing.T) {
 		if err != nil || synchronous != step.want {
 			t.Errorf("commit %d had synchronous %d; want %d: %v", i, synchronous, step.want, err)
 		}
-	}
-}
-
-func TestAFailedCommitLeavesNothingBehind(t *testing.T) {
-	s, ctx := newStore(t), t.Context()
-	insert := &call{ctx: ctx, writes: true, statement: `INSERT INTO records VALUES ('open', 'k', '1', 'v')`}
-	if err := s.queue.commit([]*call{insert, insert}); err == nil {
-		t.Fatal("a key was inserted twice")
-	}
-	if _, err := s.Put(ctx, ledger.Open, "k", []byte("v"), ""); err != nil {
-		t.Errorf("the next write: %v", err)
 	}
 }
 
@@ -111,50 +103,68 @@ func TestWaitingWritesShareACommit(t *testing.T) {
 	})
 }
 
-func TestAReadThatFailsSparesTheCallsBesideIt(t *testing.T) {
+// together makes the calls reach the queue at once, in this order.
+func together(t *testing.T, s *Store, calls ...func()) {
+	resume := stall(t, s)
+	var group sync.WaitGroup
+	for _, do := range calls {
+		group.Go(do)
+		synctest.Wait()
+	}
+	resume()
+	group.Wait()
+}
+
+func TestADamagedPageFailsOnlyTheReadsThatNeedIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		const pageSize = 4096
 		s, ctx := newStore(t), t.Context()
-		if _, err := s.Put(ctx, ledger.Open, "old", []byte("v"), ""); err != nil {
+		for _, key := range []string{"healthy", "between", "damaged"} {
+			if _, err := s.Put(ctx, ledger.Open, key, bytes.Repeat([]byte(key), 400), ""); err != nil {
+				t.Fatal(err)
+			}
+		}
+		closeErr := s.Close()
+		file, err := os.ReadFile(s.path)
+		if err = errors.Join(closeErr, err); err != nil {
 			t.Fatal(err)
 		}
-		resume := stall(t, s)
-		var badErr, readErr, writeErr error
-		var group sync.WaitGroup
-		for _, do := range []func(){
-			func() { _, badErr = s.read(ctx, `SELECT key, value, abs(-9223372036854775808) FROM records`) },
-			func() { _, readErr = s.Get(ctx, ledger.Open, "old") },
-			func() { _, writeErr = s.Put(ctx, ledger.Open, "new", []byte("v"), "") },
-		} {
-			group.Go(do)
-			synctest.Wait()
+		page := bytes.Index(file, []byte("damageddamaged")) / pageSize * pageSize
+		copy(file[page:], bytes.Repeat([]byte{0xff}, pageSize))
+		if err := os.WriteFile(s.path, file, 0o600); err != nil {
+			t.Fatal(err)
 		}
-		resume()
-		group.Wait()
-		if badErr == nil || readErr != nil || writeErr != nil {
-			t.Errorf("the bad read: %v; the good one: %v; the write: %v", badErr, readErr, writeErr)
+		s = openStore(t, s.path)
+
+		var before, damaged, after, write error
+		together(t, s,
+			func() { _, before = s.Get(ctx, ledger.Open, "healthy") },
+			func() { _, damaged = s.Get(ctx, ledger.Open, "damaged") },
+			func() { _, after = s.Get(ctx, ledger.Open, "healthy") },
+			func() { _, write = s.write(ctx, `UPDATE records SET version = '2' WHERE bucket = 'open' AND key = 'healthy'`) })
+		if damaged == nil || errors.Is(damaged, ledger.ErrNotFound) {
+			t.Errorf("the damaged record: %v", damaged)
+		}
+		if err := errors.Join(before, after, write); err != nil {
+			t.Errorf("the healthy record: %v", err)
 		}
 	})
 }
 
-func TestAReadNeverSeesAWriteThatIsRolledBack(t *testing.T) {
+func TestAFailedCommitIsNeverSeenAndLeavesNothingBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const insert = `INSERT INTO records VALUES ('open', 'k', '1', 'v')`
 		s, ctx := newStore(t), t.Context()
-		resume := stall(t, s)
 		var first, read, second error
-		var group sync.WaitGroup
-		for _, do := range []func(){
+		together(t, s,
 			func() { _, first = s.write(ctx, insert) },
 			func() { _, read = s.Get(ctx, ledger.Open, "k") },
-			func() { _, second = s.write(ctx, insert) },
-		} {
-			group.Go(do)
-			synctest.Wait()
-		}
-		resume()
-		group.Wait()
+			func() { _, second = s.write(ctx, insert) })
 		if first == nil || second == nil || !errors.Is(read, ledger.ErrNotFound) {
 			t.Errorf("the writes: %v and %v; the read between them: %v", first, second, read)
+		}
+		if _, err := s.Put(ctx, ledger.Open, "k", []byte("v"), ""); err != nil {
+			t.Errorf("the next write: %v", err)
 		}
 	})
 }

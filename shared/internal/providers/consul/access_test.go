@@ -54,16 +54,31 @@ func TestAbsentFailsWithATokenThatCannotSee(t *testing.T) {
 
 func TestATokenThatCannotSeeAServiceCannotWriteOverIt(t *testing.T) {
 	everywhere(t, true, func(t *testing.T, w *world, at place) {
-		policies := []string{`key "a" { policy = "read" }`, `node_prefix "" { policy = "write" }`}
+		causes := map[string]string{`key "a" { policy = "read" }`: "ermission denied"}
 		if at.fields == inCatalog.fields {
-			policies = append(policies, `service "web" { policy = "write" }`)
+			causes[`node_prefix "" { policy = "write" }`] = `lacks service "web"`
+			causes[`service "web" { policy = "write" }`] = `lacks node "muster-web-i-1"`
 		}
-		w.expect(w.apply(member, at.fields), engine.Settled, engine.Created)
-		for _, rules := range policies {
-			t.Setenv("LIMITED", w.newToken(rules))
-			w.expectFailure(w.apply(member, at.with(`"tags": ["new"], "token": "env:LIMITED"`)), "ermission denied")
-			w.expectNoWrite(member, at.fields)
+		tryEach := func() {
+			for rules, cause := range causes {
+				t.Setenv("LIMITED", w.newToken(rules))
+				w.expectFailure(w.apply(member, at.with(`"tags": ["new"], "token": "env:LIMITED"`)), cause)
+			}
 		}
+		tryEach()
+		created := w.expect(w.apply(member, at.fields), engine.Settled, engine.Created)
+		tryEach()
+		w.expectNoWrite(member, at.fields)
+
+		// As after the loss of the ledger.
+		row, err := w.engine.Records.Get(t.Context(), engine.Key(resource.Ref{Kind: created.Kind, ID: created.ID}))
+		lab.Require(t, err)
+		if !row.Stored() {
+			t.Fatal("the service has no record")
+		}
+		lab.Require(t, w.engine.Records.Delete(t.Context(), row))
+		tryEach()
+		w.expectNoWrite(member, at.fields)
 	})
 }
 

@@ -29,8 +29,8 @@ type registration struct {
 
 // A registry is an agent or the catalog, as the home of one registration.
 type registry interface {
-	// read returns an entry without a service only when there definitely is none, or when register comes next.
-	// Consul refuses that to a token from which it hides the service or its node.
+	// read returns an entry without a service only when there definitely is none, or under resource.IsCreating.
+	// Consul refuses to register for a token from which it hides the service or its node.
 	read(ctx context.Context) (entry, error)
 	// register writes the service and these checks. Its other checks stay, and all keep their status.
 	register(ctx context.Context, live entry, service *api.AgentService, checks []check, token string) error

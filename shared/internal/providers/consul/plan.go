@@ -80,7 +80,7 @@ func (p planner) register(service *api.AgentService, checks []check) resource.St
 				return err
 			}
 			if err := home.register(ctx, p.live, service, checks, token); err != nil {
-				return sorted("write to Consul", err)
+				return p.explain(ctx, home, sorted("write to Consul", err))
 			}
 			delete(memo, tokenWritten) // the next read notes the present one
 			delete(memo, tagsWritten)
@@ -89,6 +89,16 @@ func (p planner) register(service *api.AgentService, checks []check) resource.St
 			}
 			return nil
 		}}
+}
+
+// explain names the right that a refused token lacks, if Consul hides the service from it.
+func (p planner) explain(ctx context.Context, home registry, err error) error {
+	if p.live.service == nil && resource.IsPermanent(err) {
+		if _, hidden := home.read(ctx); resource.IsPermanent(hidden) {
+			return hidden
+		}
+	}
+	return err
 }
 
 // checkRegister tells a plan of the refusal that a new service would meet.
