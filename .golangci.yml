@@ -31,6 +31,7 @@ linters:
             - github.com/muster/muster/shared/muster
             - github.com/muster/muster/functions
             - github.com/muster/muster/cmd/muster
+            - github.com/muster/muster/internal/startup
           deny:
             - {pkg: github.com/muster/muster, desc: a runtime goes through shared/muster}
         core:

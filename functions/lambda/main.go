@@ -13,10 +13,12 @@ import (
 
 	"github.com/muster/muster/functions/internal/awslambda"
 	"github.com/muster/muster/functions/internal/logs"
+	"github.com/muster/muster/internal/startup"
 	"github.com/muster/muster/shared/muster"
 )
 
 func main() {
+	startup.PutOffCollection()
 	log, setRequestID := logs.Lambda(os.Stderr)
 	root := cmp.Or(os.Getenv("LAMBDA_TASK_ROOT"), filepath.Dir(os.Args[0]))
 	file := cmp.Or(os.Getenv("MUSTER_CONFIG"), filepath.Join(root, "muster.yaml"))

@@ -6,6 +6,7 @@ RUN go mod download
 COPY cmd cmd
 COPY events events
 COPY functions functions
+COPY internal internal
 COPY shared shared
 ARG TARGETOS TARGETARCH VERSION=dev
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
