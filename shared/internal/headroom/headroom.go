@@ -3,15 +3,17 @@ package headroom
 
 import "sync"
 
-// A reserve counts as live heap, which puts each garbage collection that much further off. Nothing touches it.
-var reserve, serverReserve []byte
+// GrowHeap makes a reserve, once, and keeps it. That counts as live heap, which puts each garbage collection that much
+// further off. Without it a short run spends a sixth of its processor time collecting. Nothing touches the reserve.
+var GrowHeap = reserve(10 << 20)
 
-// GrowHeap makes the reserve, once. Without it a short run spends a sixth of its processor time collecting.
-var GrowHeap = sync.OnceFunc(func() { reserve = make([]byte, 10<<20) })
+// GrowHeapToServe adds a larger one. A server keeps little and allocates much, so a busy one would otherwise collect
+// many times a second.
+var GrowHeapToServe = reserve(32 << 20)
 
-// GrowHeapToServe makes a larger one, once. A server keeps little and allocates much, so a busy one would otherwise
-// collect many times a second.
-var GrowHeapToServe = sync.OnceFunc(func() { serverReserve = make([]byte, 32<<20) })
+func reserve(size int) func() []byte {
+	return sync.OnceValue(func() []byte { return make([]byte, size) })
+}
 
 // GrowStack is for the start of a goroutine that will call an SDK or the ledger. Those calls go deep, and Go copies
 // the stack each time that it doubles. At the start there is little to copy.

@@ -136,12 +136,13 @@ func TestADamagedPageFailsOnlyTheReadsThatNeedIt(t *testing.T) {
 		}
 		s = openStore(t, s.path)
 
+		const update = `UPDATE records SET version = '2' WHERE bucket = 'open' AND key = 'healthy'`
 		var before, damaged, after, write error
 		together(t, s,
 			func() { _, before = s.Get(ctx, ledger.Open, "healthy") },
 			func() { _, damaged = s.Get(ctx, ledger.Open, "damaged") },
 			func() { _, after = s.Get(ctx, ledger.Open, "healthy") },
-			func() { _, write = s.write(ctx, `UPDATE records SET version = '2' WHERE bucket = 'open' AND key = 'healthy'`) })
+			func() { _, write = s.write(ctx, update) })
 		if damaged == nil || errors.Is(damaged, ledger.ErrNotFound) {
 			t.Errorf("the damaged record: %v", damaged)
 		}
