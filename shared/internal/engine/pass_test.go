@@ -23,6 +23,8 @@ type thing struct {
 	readErr    error
 	// hidden makes the service deny that it exists, and refuse every write.
 	hidden bool
+	// tokens are those of every write that was sent.
+	tokens []string
 }
 
 func newThing(t *testing.T) *thing {
@@ -34,7 +36,8 @@ func newThing(t *testing.T) *thing {
 		if len(change.Diff) == 0 {
 			return nil, nil
 		}
-		return []resource.Step{{Name: "write", Run: func(context.Context, string, resource.Memo) error {
+		return []resource.Step{{Name: "write", Run: func(_ context.Context, token string, _ resource.Memo) error {
+			th.tokens = append(th.tokens, token)
 			if refuse := th.refuse; refuse != nil {
 				th.refuse = nil
 				return refuse()
@@ -111,5 +114,19 @@ func TestAHiddenResourceKeepsItsUnansweredWrite(t *testing.T) {
 	row, err := th.engine.Records.Get(t.Context(), Key(resource.Ref{Kind: "thing", ID: "one"}))
 	if err != nil || row.Value.Intent == nil || row.Value.Intent.Accepted {
 		t.Errorf("the record is %+v: %v", row, err)
+	}
+}
+
+func TestAnUnansweredWriteKeepsItsTokenWhenAnOlderOneLandsLate(t *testing.T) {
+	th := newThing(t)
+	th.paint("blue", Settled, "blue")
+	for _, colour := range []string{"green", "red"} {
+		th.refuse = func() error { return errors.New("no answer") }
+		th.paint(colour, Waiting, "blue")
+	}
+	th.live.Fields = resource.Fields{"colour": "green"}
+	th.paint("red", Waiting, "red") // it looks again once the doubt has passed
+	if red := th.tokens[2:]; len(red) != 2 || red[0] != red[1] {
+		t.Errorf("red was sent under the tokens %v", red)
 	}
 }

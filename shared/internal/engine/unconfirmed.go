@@ -65,19 +65,23 @@ func (u *Unconfirmed) review(seen sighting, now time.Time) (landed *Intent, wait
 	if intent == nil {
 		return nil, false
 	}
+	sameGoal := seen.goal == intent.Goal
+	sameStep := sameGoal && seen.step == intent.Step
+	if sameStep && !intent.Accepted {
+		// The step is still due, so whatever has changed may be another write's work. The intent stays, and the step
+		// is sent again with the same token.
+		u.doubtIfUnanswered()
+		return nil, false
+	}
 	changed := seen.read != intent.Before
 	// A change could also be the work of an earlier unanswered write, and then this one is still on its way.
 	if !changed || u.Doubt.holds(intent.At) {
 		u.doubtIfUnanswered()
 	}
-	sameGoal := seen.goal == intent.Goal
-	sameStep := sameGoal && seen.step == intent.Step
 	switch {
 	case changed:
 		u.Intent = nil
 		return intent, false
-	case sameStep && !intent.Accepted:
-		// The intent stays, so that the step is sent again with the same token.
 	case sameGoal && !sameStep, // the step changed no field, and the plan has moved on
 		!now.Before(intent.At.Add(settleTime)),
 		!intent.Accepted && seen.step != "": // the doubt makes this goal look again later

@@ -18,6 +18,7 @@ func TestReviewOfAnUnconfirmedWrite(t *testing.T) {
 		unwanted  = sighting{read: "nothing", goal: "absent"}
 		otherwise = sighting{read: "nothing", goal: "larger", step: "create"}
 		movedOn   = sighting{read: "nothing", goal: "present", step: "start"}
+		stillDue  = sighting{read: "another's work", goal: "present", step: "create"}
 		doubt     = Doubt{Until: sent.Add(doubtTime), Goal: "present"}
 		earlier   = Doubt{Until: sent.Add(time.Second), Goal: "absent"}
 	)
@@ -50,6 +51,14 @@ func TestReviewOfAnUnconfirmedWrite(t *testing.T) {
 			state: Unconfirmed{Intent: create(false), Doubt: earlier}, seen: created, landed: true,
 			doubt: Doubt{Until: doubt.Until},
 		},
+		"unanswered twice, and the earlier one shown": {
+			state: Unconfirmed{Intent: create(false), Doubt: earlier}, seen: stillDue, kept: true,
+			doubt: Doubt{Until: doubt.Until},
+		},
+		"unanswered, and a stranger's change shown": {
+			state: Unconfirmed{Intent: create(false)}, seen: stillDue, kept: true, doubt: doubt,
+		},
+		"accepted, and due again": {state: Unconfirmed{Intent: create(true)}, seen: stillDue, landed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			landed, wait := row.state.review(row.seen, sent.Add(row.after))
