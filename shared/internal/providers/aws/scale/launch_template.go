@@ -220,6 +220,9 @@ func (t *liveTemplate) update(target launchTemplateFields) ([]resource.Step, err
 			_, err := t.EC2().CreateLaunchTemplateVersion(ctx, &ec2.CreateLaunchTemplateVersionInput{
 				LaunchTemplateId: &t.id, LaunchTemplateData: data, ClientToken: &token,
 			})
+			if awsapi.HasCode(err, "IdempotentParameterMismatch") {
+				return nil // an earlier try has landed, and was built on a default version that has changed since
+			}
 			return awsapi.Classify(err)
 		}}), err
 }

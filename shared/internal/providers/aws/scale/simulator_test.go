@@ -2,6 +2,7 @@ package scale_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -125,6 +126,27 @@ var overTime = scenarios{
 			"CreateLaunchConfiguration")
 		a.survives("autoscaling:CreateAutoScalingGroup", groupItem("launch_template", ""), "CreateAutoScalingGroup")
 		a.writes(item("launch_configuration", "name: web, state: absent"), "DeleteLaunchConfiguration")
+	},
+	"a token that an earlier try has spent on other data fails no event": func(t *testing.T, a *account) {
+		a.converge(launchItem("launch_template", "t3.nano"))
+		var spent string
+		a.probe.Intercept(wire.Op("ec2:CreateLaunchTemplateVersion"), wire.Always,
+			func(w http.ResponseWriter, r *http.Request, _ wire.Call, next http.Handler) {
+				switch token := r.FormValue("ClientToken"); spent {
+				case "":
+					spent = token
+					panic(http.ErrAbortHandler)
+				case token:
+					http.Error(w, "<Response><Errors><Error><Code>IdempotentParameterMismatch</Code></Error></Errors></Response>",
+						http.StatusBadRequest)
+				default:
+					next.ServeHTTP(w, r)
+				}
+			})
+		kindtest.Done(t, a.Ensure(launchItem("launch_template", "t3.large")), "update")
+		numbers, current := a.versions("web")
+		equal(t, "versions", numbers, []int64{1, 2})
+		equal(t, "instance type", current.InstanceType, ec2types.InstanceTypeT3Large)
 	},
 	"template versions in use are not pruned": func(t *testing.T, a *account) {
 		a.converge(launchItem("launch_template", "t3.nano") + groupItem("launch_template", ""))
