@@ -68,7 +68,7 @@ func (th *thing) observe(ctx context.Context, _ resource.Memo) (resource.Observa
 }
 
 // paint makes one pass, and checks how that ends and which colour it leaves.
-func (th *thing) paint(colour string, want State, left string) {
+func (th *thing) paint(colour string, want State, left string) Entry {
 	th.Helper()
 	desired := resource.Desired{
 		Ref: resource.Ref{Kind: "thing", ID: "one"}, Fields: resource.Fields{"colour": colour}, Observe: th.observe,
@@ -78,6 +78,7 @@ func (th *thing) paint(colour string, want State, left string) {
 	if entry.State != want || th.live.Fields["colour"] != left {
 		th.Fatalf("painting it %s is %s (%s), and leaves %v", colour, entry.State, entry.Reason, th.live.Fields)
 	}
+	return entry
 }
 
 func TestWhatAnotherWorkerHasJustCreatedIsNoStrangers(t *testing.T) {
@@ -114,6 +115,18 @@ func TestAHiddenResourceKeepsItsUnansweredWrite(t *testing.T) {
 	row, err := th.engine.Records.Get(t.Context(), Key(resource.Ref{Kind: "thing", ID: "one"}))
 	if err != nil || row.Value.Intent == nil || row.Value.Intent.Accepted {
 		t.Errorf("the record is %+v: %v", row, err)
+	}
+}
+
+func TestACreationWhoseReplyWasLostIsReportedThoughAStrangerHasChangedIt(t *testing.T) {
+	th := newThing(t)
+	th.refuse = func() error {
+		th.live.Status, th.live.Fields = resource.Ready, resource.Fields{"colour": "a stranger's"}
+		return errors.New("no answer")
+	}
+	th.paint("red", Waiting, "a stranger's")
+	if entry := th.paint("red", Settled, "red"); entry.Action != Created {
+		t.Errorf("the action is %q", entry.Action)
 	}
 }
 

@@ -56,7 +56,7 @@ type sighting struct {
 	step string
 }
 
-// review compares the latest write with a fresh read. It returns the write if the read shows that it has landed.
+// review compares the latest write with a fresh read. It returns the write if the read has changed since.
 //
 // It returns wait when the write may yet take effect, or has and the read lags. To act on such a read would repeat a
 // write, leave an orphan behind a deletion, or call a resource present that is about to go.
@@ -65,31 +65,28 @@ func (u *Unconfirmed) review(seen sighting, now time.Time) (landed *Intent, wait
 	if intent == nil {
 		return nil, false
 	}
+	changed := seen.read != intent.Before
+	if changed {
+		landed = intent
+	}
 	sameGoal := seen.goal == intent.Goal
 	sameStep := sameGoal && seen.step == intent.Step
-	if sameStep && !intent.Accepted {
-		// The step is still due, so whatever has changed may be another write's work. The intent stays, and the step
-		// is sent again with the same token.
-		u.doubtIfUnanswered()
-		return nil, false
-	}
-	changed := seen.read != intent.Before
-	// A change could also be the work of an earlier unanswered write, and then this one is still on its way.
-	if !changed || u.Doubt.holds(intent.At) {
+	// A change could also be the work of a stranger or of an earlier write, and then this one is still on its way.
+	if !changed || sameStep || u.Doubt.holds(intent.At) {
 		u.doubtIfUnanswered()
 	}
 	switch {
-	case changed:
-		u.Intent = nil
-		return intent, false
-	case sameGoal && !sameStep, // the step changed no field, and the plan has moved on
+	case sameStep && !intent.Accepted:
+		// The intent stays, so that the step is sent again with the same token.
+	case changed,
+		sameGoal && !sameStep, // the step changed no field, and the plan has moved on
 		!now.Before(intent.At.Add(settleTime)),
 		!intent.Accepted && seen.step != "": // the doubt makes this goal look again later
 		u.Intent = nil
 	default:
 		return nil, true
 	}
-	return nil, false
+	return landed, false
 }
 
 func (u *Unconfirmed) doubtIfUnanswered() {

@@ -52,11 +52,11 @@ func TestReviewOfAnUnconfirmedWrite(t *testing.T) {
 			doubt: Doubt{Until: doubt.Until},
 		},
 		"unanswered twice, and the earlier one shown": {
-			state: Unconfirmed{Intent: create(false), Doubt: earlier}, seen: stillDue, kept: true,
+			state: Unconfirmed{Intent: create(false), Doubt: earlier}, seen: stillDue, landed: true, kept: true,
 			doubt: Doubt{Until: doubt.Until},
 		},
 		"unanswered, and a stranger's change shown": {
-			state: Unconfirmed{Intent: create(false)}, seen: stillDue, kept: true, doubt: doubt,
+			state: Unconfirmed{Intent: create(false)}, seen: stillDue, landed: true, kept: true, doubt: doubt,
 		},
 		"accepted, and due again": {state: Unconfirmed{Intent: create(true)}, seen: stillDue, landed: true},
 	} {
