@@ -135,6 +135,8 @@ func (s *ruleScenario) order(revision int, o order) {
 var (
 	revisionPattern = regexp.MustCompile(`rev-([0-9]+)`)
 	tokenPattern    = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f-]{27}`)
+	// tryPattern is all that may differ between two tries of a write. Consul's has the node's index after the token.
+	tryPattern = regexp.MustCompile(tokenPattern.String() + `(@[0-9]+)?`)
 )
 
 // revisionIn returns the revision that a text names, or zero.
@@ -208,7 +210,7 @@ func (s *ruleScenario) landed(q request) {
 	if n := len(s.target.read(name)); n > 1 {
 		s.violate(noTwin, "%s exists %d times", name, n)
 	}
-	now := creation{tokenPattern.ReplaceAllString(q.text, ""), tokenPattern.FindString(q.text)}
+	now := creation{tryPattern.ReplaceAllString(q.text, ""), tokenPattern.FindString(q.text)}
 	repeats := now.request == s.created[name].request
 	if !repeats {
 		delete(s.created, name)

@@ -2,6 +2,7 @@ package consul
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"strings"
 
@@ -111,7 +112,7 @@ func (c catalog) onNode(live entry, address, token string) catalogWrite {
 		address = node.Address // services without an address of their own rely on it
 	}
 	meta := maps.Clone(node.Meta)
-	meta[lastWriteKey] = token
+	meta[lastWriteKey] = fmt.Sprintf("%s@%d", token, node.ModifyIndex) // a write that is sent again has the same token
 	if c.at.ownNamespace() != "" {
 		meta[namespacedKey] = "true"
 	}

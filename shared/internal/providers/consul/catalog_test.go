@@ -81,6 +81,22 @@ func TestASharedNodeGoesWithItsLastService(t *testing.T) {
 	})
 }
 
+func TestASharedNodeStaysForARegistrationThatIsSentAgain(t *testing.T) {
+	onBoth(t, false, func(t *testing.T, w *world) {
+		w.expect(w.apply(member, onShared("a", "present")), engine.Settled, engine.Created)
+		w.probe.LoseReply(wire.Writes, 1)
+		w.expect(w.apply(member, onShared("b", "present")), engine.Waiting, "")
+		_, err := w.admin.Catalog().Deregister(&api.CatalogDeregistration{Node: "shared", ServiceID: "b-i-1"}, nil)
+		lab.Require(t, err)
+
+		w.beforeNextWrite(func() { w.apply(member, onShared("b", "present")) })
+		w.expect(w.apply(member, onShared("a", "absent")), engine.Settled, engine.Deleted)
+		if got := w.node("shared"); got == nil || got.Services["b-i-1"] == nil {
+			t.Errorf("node = %+v, want the service that came back as the other left", got)
+		}
+	})
+}
+
 func TestASharedNodeStaysIfItMayHoldHiddenServices(t *testing.T) {
 	onBoth(t, true, func(t *testing.T, w *world) {
 		w.expect(w.apply(member, onShared("hidden", "present")), engine.Settled, engine.Created)
