@@ -170,24 +170,33 @@ func TestAFailedCommitIsNeverSeenAndLeavesNothingBehind(t *testing.T) {
 	})
 }
 
+// watched is a call's context that tells when the queue takes the call up.
+type watched struct {
+	context.Context
+	taken func()
+}
+
+func (w watched) Err() error {
+	w.taken()
+	return w.Context.Err()
+}
+
 func TestEndlessReadsHoldUpNoWrite(t *testing.T) {
-	s := newStore(t)
-	reading, stop := context.WithCancel(t.Context())
-	var readers sync.WaitGroup
-	for range 20 {
-		readers.Go(func() {
-			for reading.Err() == nil {
-				_, _ = s.Get(reading, ledger.Open, "0")
-			}
-		})
-	}
-	for i := range 20 {
-		if _, err := s.Put(ledger.FlushLater(t.Context()), ledger.Open, fmt.Sprint(i), []byte("v"), ""); err != nil {
-			t.Error(err)
+	const readers, endless = 2, 1000
+	q := &queue{db: newStore(t).queue.db, calls: make(chan *call, readers)}
+	reads := 0
+	var read func()
+	read = func() {
+		if reads++; reads < endless {
+			q.calls <- &call{ctx: watched{t.Context(), read}, statement: `SELECT 1 WHERE 0`, done: make(chan struct{})}
 		}
 	}
-	stop()
-	readers.Wait()
+	for range readers {
+		read()
+	}
+	if writes := q.gather(&call{writes: true}); len(writes) != 1 || reads >= endless {
+		t.Errorf("%d writes had their turn after %d reads", len(writes), reads)
+	}
 }
 
 func TestAClosedStoreRefusesCalls(t *testing.T) {
